@@ -1,7 +1,10 @@
 import os
+import pickle
 import weakref
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, tensor
@@ -137,3 +140,43 @@ def test_latest_falls_back_on_time(tmp_path):
         (tmp_path / name).write_bytes(b"x")
         os.utime(tmp_path / name, (time, time))
     assert tk.latest_checkpoint(tmp_path).name == "a.pt"
+
+
+class Interrupting:
+    def __reduce__(self):
+        raise KeyboardInterrupt
+
+
+def test_latest_passes_over_a_save_that_was_interrupted(tmp_path):
+    state = {"a": torch.ones(900), "b": torch.ones(900), "settings": Path("needs unpickling")}
+    torch.save(state, tmp_path / "step_1.pt")
+    with pytest.raises(KeyboardInterrupt):  # while pickling
+        torch.save({**state, "c": Interrupting()}, tmp_path / "step_2.pt")
+    whole, part = (
+        zipfile.ZipFile(tmp_path / "step_1.pt"),
+        zipfile.ZipFile(tmp_path / "step_3.pt", "w"),
+    )
+    with whole, part:  # between two tensors
+        for name in (name for name in whole.namelist() if not name.endswith("data/1")):
+            part.writestr(name, whole.read(name))
+    for step, size in (4, 2), (5, 3000):  # killed
+        (tmp_path / f"step_{step}.pt").write_bytes((tmp_path / "step_1.pt").read_bytes()[:size])
+    (tmp_path / "step_6.pdparams").write_bytes(pickle.dumps({"a": [1.0] * 99})[:-9])
+    with pytest.warns(UserWarning, match="was cut off") as caught:
+        assert tk.latest_checkpoint(tmp_path).name == "step_1.pt"
+    assert len(caught) == 5
+
+
+@pytest.mark.filterwarnings("error")
+def test_latest_takes_whole_files_of_every_kind(tmp_path):
+    state = torch.nn.Linear(2, 2)
+    torch.save(state, tmp_path / "step_1.pt", _use_new_zipfile_serialization=False)
+    assert tk.latest_checkpoint(tmp_path).name == "step_1.pt"
+    torch.save([state, state.state_dict(), {1}, np.ones(2)], tmp_path / "step_2.pt")
+    assert tk.latest_checkpoint(tmp_path).name == "step_2.pt"
+    pytest.importorskip("safetensors.torch").save_file(
+        state.state_dict(), tmp_path / "3.safetensors"
+    )
+    (tmp_path / "4.safetensors").write_bytes((tmp_path / "3.safetensors").read_bytes()[:-1])
+    with pytest.warns(UserWarning, match="4.safetensors"):
+        assert tk.latest_checkpoint(tmp_path).name == "3.safetensors"

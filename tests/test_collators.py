@@ -76,3 +76,12 @@ def test_summary():
     assert "33.3%" in batch._repr_html_() and "&lt;b&gt;" in batch._repr_html_()
     with pytest.raises(KeyError, match="mel"):
         batch.mask("mel")
+
+
+def test_a_mask_refuses_lengths_beyond_its_axis():
+    batch = tk.collate([{"mel": np.ones((frames, 80))} for frames in (90, 100)])
+    batch["mel"] = batch["mel"].mT
+    for make in (lambda: batch.mask("mel"), lambda: batch.positions("mel"), batch.stop_targets):
+        with pytest.raises(ValueError, match=r"mel_lengths exceed axis 1 of mel, \(2, 80, 100\)"):
+            make()
+    assert "(2, 80, 100)" in batch._repr_html_()

@@ -8,6 +8,7 @@ import torch
 
 import ttskit as tk
 from tests.toys import assert_all_same, kit_threads, make_items
+from ttskit.buffers import BufferPool
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -51,7 +52,8 @@ def test_a_source_may_reuse_its_pinned_buffer():
 
 
 def test_the_fetch_fills_pinned_memory_and_keeps_its_type(store):
-    batch = tk.Loader(store, batch_size=32, device="cuda")._fetch(np.arange(32))
+    pool = BufferPool(torch.device("cuda", 0))
+    batch = tk.Loader(store, batch_size=32, device="cuda")._fetch(np.arange(32), pool)
     assert batch["mel"].is_pinned()
     assert str(batch["mel"].dtype).endswith(store._mapped.fields["mel"]["dtype"])
 
@@ -69,3 +71,17 @@ def test_leaving_early_leaves_no_thread(store):
     for _ in range(20):
         next(iter(tk.Loader(store, batch_size=8, device="cuda")))
     assert not kit_threads()
+
+
+def test_an_expanded_tensor_arrives(store):
+    def widen(batch, _):
+        return batch["mel_lengths"][:, None].expand(-1, 3)
+
+    expected = tk.Loader(store, batch_size=8, transform=widen)
+    found = tk.Loader(store, batch_size=8, transform=widen, device="cuda")
+    assert [x.tolist() for x in found] == [x.tolist() for x in expected]
+
+
+def test_a_mask_on_the_card(store):
+    batch = next(iter(tk.Loader(store, batch_size=8, device="cuda")))
+    assert torch.equal(batch.mask("mel").sum(1), batch["mel_lengths"])

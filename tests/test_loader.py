@@ -1,5 +1,7 @@
 import gc
 import pickle
+import subprocess
+import sys
 import tempfile
 import time
 
@@ -218,3 +220,42 @@ def test_a_used_loader_pickles(wide_store):
     loader = tk.Loader(wide_store, batch_size=5)
     list(loader)
     assert_all_same(pickle.loads(pickle.dumps(loader)), loader)
+
+
+def test_the_collector_may_close_a_pass_from_a_fetch_thread():
+    program = """
+import gc, threading, ttskit as tk
+gc.disable()
+abandoned, collected = threading.Event(), threading.Event()
+def collect(batch, _):
+    if batch["n"] == 4 and abandoned.wait():
+        gc.collect()
+        collected.set()
+items = [{"n": n, "tokens": [1]} for n in range(40)]
+cycle = [iter(tk.Loader(items, batch_size=1, shuffle=False, workers=4, depth=4, transform=collect))]
+cycle.append(cycle)
+next(cycle[0])
+del cycle
+abandoned.set()
+print(collected.wait(10), flush=True)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"True", b"")
+
+
+@pytest.mark.parametrize(("field", "cap"), [("mel", "max_frames"), ("tokens", "max_tokens")])
+def test_an_item_that_grows_between_reads_is_named(field, cap):
+    items = [{"id": f"i{n}", "mel": np.ones((5, 2)), "tokens": np.ones(5)} for n in range(4)]
+    loader = tk.Loader(items, **{cap: 20})
+    items[2][field] = np.concatenate([items[2][field]] * 2)
+    with pytest.raises(
+        tk.DataError, match=f"'i2'.*10 steps of '{field}'.*planned with 5.*lengths="
+    ):
+        list(loader)
+    advised = tk.Loader(items, **{cap: 20}, lengths={"mel": [10] * 4, "tokens": [10] * 4})
+    assert [len(batch["id"]) for batch in advised] == [2, 2]
+
+
+def test_given_lengths_may_count_another_unit():
+    waves = [{"wave": np.ones(256 * frames)} for frames in (3, 4)]
+    assert len(list(tk.Loader(waves, max_frames=8, lengths=[3, 4]))) == 1

@@ -1,6 +1,5 @@
 import _thread
 import collections
-import contextlib
 import dataclasses
 import itertools
 import subprocess
@@ -8,7 +7,6 @@ import sys
 import threading
 import time
 import traceback
-import weakref
 
 import numpy as np
 import pytest
@@ -16,7 +14,6 @@ import torch
 
 import ttskit as tk
 from tests.toys import kit_threads
-from ttskit import prefetcher as prefetching
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -131,31 +128,3 @@ def test_a_packed_sequence_keeps_its_sizes_on_the_cpu():
     packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(1)])
     [moved] = tk.Prefetcher([packed], device="meta")
     assert moved.data.is_meta and moved.batch_sizes.tolist() == [2, 1]
-
-
-def test_the_order_of_cuda_calls_against_a_mock_card(monkeypatch):
-    """No proof that a card works, but a source is held until its copy's event has passed."""
-    log = []
-
-    class Event:
-        def __init__(self, blocking):
-            self.record = lambda stream: log.append(f"record on {stream}")
-            self.synchronize = lambda: log.append("wait")
-
-    def source():
-        for _ in range(2):
-            array = np.ones(2, np.float16)
-            weakref.finalize(array, log.append, "released")
-            yield array
-
-    claimed = []
-    fakes = {"Event": Event, "stream": contextlib.nullcontext, "set_device": lambda device: None}
-    for name, fake in (fakes | {"current_stream": lambda device: "the loop's"}).items():
-        monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr(prefetching, "_side_stream", lambda device: "the side")
-    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: True)
-    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor.clone())
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: claimed.append(stream))
-    batches = list(prefetching.to_device(source(), torch.device("cuda", 0), 2, widen=True))
-    assert log == ["record on the side", "wait", "released"] * 2
-    assert claimed == ["the loop's"] * 2 and batches[1].dtype == torch.float32

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ttskit as tk
 from ttskit import planning
-from ttskit.samplers import TooLong
+from ttskit.samplers import TooLong, worst_batches
 
 
 def spread(count, seed=0):
@@ -185,7 +185,7 @@ def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
         samplers = ranks(case, world_size, uneven="allow")
         for sampler in samplers:
             sampler.load_state_dict(state)
-            places += [place for place, _ in sampler._begin()[:steps]]
+            places += [place for place, _ in sampler._remaining(sampler._position)[:steps]]
             sampler.load_state_dict(state)
             seen += take(sampler, steps)
         if (state := samplers[0].state_dict())["epoch"]:
@@ -198,8 +198,8 @@ def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
 @given(any_case)
 def test_the_largest_batches_fit_the_caps_and_bound_every_epoch(case):
     sampler = tk.BucketSampler(**case)
-    assert_within_caps(case, sampler._largest())
-    bound = np.max([padded(case, batch) for batch in sampler._largest()], axis=0)
+    assert_within_caps(case, worst_batches(sampler))
+    bound = np.max([padded(case, batch) for batch in worst_batches(sampler)], axis=0)
     assert all((padded(case, batch) <= bound).all() for _ in range(3) for batch in sampler)
 
 

@@ -1,6 +1,8 @@
 """The loader and the sampler under the real trainers."""
 
+import inspect
 import pickle
+from contextlib import suppress
 from itertools import islice
 
 import pytest
@@ -28,18 +30,16 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(first["model"], second["model"], rtol=0, atol=0)
 
 
-def on_two_ranks(run, folder):
-    """Train, check that the ranks shared each epoch exactly, and return what each one saw."""
-    if not torch.distributed.is_available():
-        pytest.skip("this torch has no torch.distributed")
-    assert training.start(run, folder, 2) == [0, 0]
-    zero, one = (torch.load(folder / f"rank{rank}.pt", weights_only=True) for rank in range(2))
-    for left, right in zip(zero["epochs"], one["epochs"], strict=True):
-        assert len(left) == len(right) == zero["len"] == one["len"]
-        assert sorted(flat(left + right)) == sorted(training.read_data(folder)["id"])
-    assert zero["epochs"][0] != zero["epochs"][1]
-    assert_same_weights(zero, one)
-    return zero, one
+def on_ranks(name, folder, world_size):
+    """Run a function of `training` in real processes, and return each one's result."""
+    assert training.start(name, folder, world_size) == [0] * world_size
+    return [torch.load(folder / f"rank{rank}.pt") for rank in range(world_size)]
+
+
+def planned(folder, **ranks):
+    """Return every batch of a run, from a loader that no trainer has touched."""
+    loader = training.make_loader(folder, workers=0, **ranks)
+    return [training.note(batch) for _ in range(training.EPOCHS) for batch in loader]
 
 
 def plain_loader(folder, kind=DataLoader, **options):
@@ -53,35 +53,122 @@ def kit_epochs(folder, count):
     return [list(loader) for _ in range(count)]
 
 
-def test_distributed_data_parallel(folder):
-    for rank in on_two_ranks("ddp", folder):
-        assert rank["alone"] == [batch["id"] for batch in kit_epochs(folder, 1)[0]]
+@pytest.mark.parametrize("world_size", [1, 2])
+@pytest.mark.parametrize("trainer", ["loop", "lightning", "accelerate", "transformers"])
+def test_a_trainer_validates_stops_and_resumes(folder, trainer, world_size):
+    if trainer != "loop":
+        pytest.importorskip(trainer)
+    if trainer == "transformers":
+        pytest.importorskip("accelerate")
+    train, val = tk.open_store(folder / "store").split(0.2)
+    ranks = on_ranks(f"with_{trainer}", folder, world_size)
+    for name in ranks[0]:
+        for rank, runs in enumerate(ranks):
+            assert all(runs[name]["train"]), name  # every stop was met
+            assert flat(runs[name]["train"]) == planned(folder, rank=rank, world_size=world_size)
+            assert_same_weights(runs[name], ranks[0]["whole False"])
+        seen = flat(ids for runs in ranks for ids, _ in flat(runs[name]["train"]))
+        assert sorted(seen) == sorted(training.EPOCHS * list(train["id"]))
+        steps = len(tk.Loader(val, max_frames=200, shuffle=False, rank=0, world_size=world_size))
+        last = flat(ids for runs in ranks for ids, _ in runs[name]["val"][-1][-steps:])
+        assert sorted(last) == sorted(val["id"])
 
 
-def test_lightning_on_two_ranks_with_a_loader_made_before_the_group(folder):
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_lightning_validates_tests_and_predicts(folder, prefetch):
     pytest.importorskip("lightning")
-    for rank in on_two_ranks("lightning", folder):
-        assert 7 % rank["len"]
-        assert flat(rank["resumed"]["epochs"]) == flat(rank["epochs"])[7:]
-        assert_same_weights(rank["resumed"], rank)
+    for stage in ("validate", "test", "predict"):
+        run = training.Run(folder, stage, prefetch)
+        trainer, module = training.make_lightning(run)
+        getattr(trainer, stage)(module, run.val)
+        assert flat(ids for ids, _ in run.seen["val"]) == list(run.val.dataset["id"])
 
 
-def test_lightning_resumes_from_each_kind_of_its_checkpoints(folder):
-    pytest.importorskip("lightning")
-    whole = training.fit(training.make_loader(folder), save_to=folder / "saved")
-    assert whole["epochs"] == [[batch["id"] for batch in epoch] for epoch in kit_epochs(folder, 3)]
-    steps = len(whole["epochs"][0])
-    places = {f"step={n}": n for n in (3, steps - 1, steps, steps + 1, 2 * steps)}
+@pytest.mark.parametrize(("prefetch", "max_steps"), [(False, -1), (True, -1), (False, 30)])
+def test_lightning_resumes_from_each_kind_of_its_checkpoints(folder, prefetch, max_steps):
+    saver = pytest.importorskip("lightning").pytorch.callbacks.ModelCheckpoint
+    whole, expected = training.Run(folder, "whole", prefetch), planned(folder)
+    steps, options = len(whole.train), {"val_check_interval": 0.5, "max_steps": max_steps}
+    options |= {"max_epochs": -1} if max_steps > 0 else {}
+    callbacks = [
+        saver(whole.folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+        saver(whole.folder, "{epoch}", save_on_train_epoch_end=True, save_top_k=-1),
+        saver(whole.folder, "val-{step}", mode="max", save_on_train_epoch_end=False, save_top_k=-1),
+    ]
+    trainer, module = training.make_lightning(whole, callbacks=callbacks, **options)
+    trainer.fit(module, whole.train, whole.val)
+    places = {f"step={n}": n for n in (3, steps // 2, steps - 1, steps, steps + 1, 2 * steps)}
+    places |= {f"val-step={n}": n for n in (steps // 2, steps + steps // 2 * 2)}
     for name, done in (places | {"epoch=0": steps, "epoch=1": 2 * steps}).items():
-        resumed = training.fit(training.make_loader(folder), resume=folder / f"saved/{name}.ckpt")
-        assert flat(resumed["epochs"]) == flat(whole["epochs"])[done:], name
-        assert_same_weights(resumed, whole)
+        run = training.Run(folder, "resumed", prefetch)
+        trainer, module = training.make_lightning(run, **options)
+        trainer.fit(module, run.train, run.val, ckpt_path=whole.folder / f"{name}.ckpt")
+        assert run.seen["train"] == expected[done:], name
+
+
+@pytest.mark.parametrize("validate", [0, 1.0])
+def test_lightning_goes_on_after_each_stop_by_max_steps(folder, validate):
+    pytest.importorskip("lightning")
+    seen, path = [], None
+    for steps in (3, 10, 14, 20, 21, 30):
+        run = training.Run(folder, "extended", False)
+        limits = {"max_steps": steps, "max_epochs": -1, "limit_val_batches": validate}
+        trainer, module = training.make_lightning(run, **limits)
+        trainer.fit(module, run.train, run.val, ckpt_path=path)
+        trainer.save_checkpoint(path := folder / "last.ckpt")
+        seen += run.seen["train"]
+    assert seen == planned(folder)
+
+
+def test_lightning_on_more_ranks_refuses_to_lose_steps(folder):
+    pytest.importorskip("lightning")
+    steps = len(training.make_loader(folder))
+    for name, stop in ("middle", 3), ("end", steps):
+        with suppress(training.Stop):
+            training.with_lightning(training.Run(folder, name, False, stop))
+    for rank, result in enumerate(on_ranks("more_ranks_in_lightning", folder, 2)):
+        assert "Finish the epoch on 1 rank(s), or resume from a checkpoint at" in result["error"]
+        expected = planned(folder, rank=rank, world_size=2)
+        assert [ids for ids, _ in result["train"]][-len(expected) // 3 :] == [
+            ids for ids, _ in expected[-len(expected) // 3 :]
+        ]
+        assert len(result["train"]) == len(expected) * 2 // 3
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_lightning_reads_a_stream_ahead_but_loses_no_batch(folder, prefetch):
+    pytest.importorskip("lightning")
+    (folder / "text.txt").write_text("\n".join("abcdefghijklmnop"), encoding="utf-8")
+    seen = []
+    for stop in (2, 1, 1, None):
+        run = training.Run(folder, "stream", False, stop)
+        stream = tk.TextStream(folder / "text.txt", "bytes", max_tokens=2, shuffle=False)
+        run.train, run.val = tk.Prefetcher(stream, device="cpu") if prefetch else stream, None
+
+        def loss(model, batch, run=run):
+            run.seen["train"] += batch["id"]
+            return model(torch.ones(4)).sum()
+
+        run.loss = loss
+        with suppress(training.Stop):
+            training.with_lightning(run, limit_train_batches=3, limit_val_batches=0)
+        seen += run.seen["train"]
+    assert len(seen) >= 9 and seen == [str(line) for line in range(1, len(seen) + 1)]
+
+
+def test_lightning_sees_a_prefetchers_state_without_getattr(folder):
+    """From Python 3.12 on, its `isinstance` test looks attributes up statically."""
+    prefetcher = tk.Prefetcher(training.make_loader(folder))
+    assert inspect.getattr_static(prefetcher, "state_dict")()["epoch"] == 0
 
 
 def test_lightning_sets_the_epoch_of_a_plain_dataloader(folder):
     pytest.importorskip("lightning")
-    seen = training.fit(plain_loader(folder), limit_train_batches=2)["epochs"]
-    assert seen == [[batch["id"] for batch in epoch[:2]] for epoch in kit_epochs(folder, 3)]
+    run = training.Run(folder, "plain", False)
+    trainer, module = training.make_lightning(run, limit_train_batches=2)
+    trainer.fit(module, plain_loader(folder))
+    expected = [batch["id"] for epoch in kit_epochs(folder, 3) for batch in epoch[:2]]
+    assert [ids for ids, _ in run.seen["train"]] == expected
 
 
 def test_a_loader_pickles_with_its_position_for_spawned_ranks(folder):
@@ -91,11 +178,11 @@ def test_a_loader_pickles_with_its_position_for_spawned_ranks(folder):
     assert_all_same(pickle.loads(pickle.dumps(loader)), loader)
 
 
-def test_accelerate(folder):
+def test_accelerate_deals_the_batches_of_a_plain_dataloader(folder):
     pytest.importorskip("accelerate")
-    zero, one = on_two_ranks("accelerate", folder)
-    assert [zero["rest"], one["rest"]] == [zero["epochs"][1][2:], one["epochs"][1][2:]]
-    for left, right, epoch in zip(zero["dealt"], one["dealt"], kit_epochs(folder, 2)):
+    for left, right, epoch in zip(
+        *on_ranks("dealt_by_accelerate", folder, 2), kit_epochs(folder, 2)
+    ):
         assert flat(zip(left, right))[: len(epoch)] == [batch["id"] for batch in epoch]
 
 

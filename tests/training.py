@@ -1,12 +1,15 @@
 """A small model and its training runs, which the tests start in processes of their own.
 
 python -m tests.training RUN FOLDER RANK WORLD_SIZE
+
+Each `with_` function trains and validates under one trainer, as docs/training.md shows it. It
+saves after every step, stops where it is told to, and resumes from what its folder holds.
 """
 
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import torch
@@ -80,109 +83,212 @@ def train(folder, *, die_after=None):
                 os._exit(KILLED)
 
 
-def join(folder, rank, world_size):
-    address = (folder / "rendezvous").as_uri()
-    torch.distributed.init_process_group("gloo", address, rank=rank, world_size=world_size)
+class Stop(Exception):
+    pass
 
 
-def run_ddp(folder):
-    loader, model = make_loader(folder), torch.nn.parallel.DistributedDataParallel(make_model())
-    optimizer, epochs = torch.optim.SGD(model.parameters(), 0.1), []
-    for _ in range(2):
-        epochs.append([])
-        for batch in loader:
+class Run:
+    """A pair of loaders and a model, which notes every batch that it is given."""
+
+    def __init__(self, folder, name, prefetch, stop_after=None):
+        val = tk.open_store(folder / "store").split(0.2)[1]
+        loaders = make_loader(folder), tk.Loader(val, max_frames=200, shuffle=False)
+        self.train, self.val = (tk.Prefetcher(x, device="cpu") if prefetch else x for x in loaders)
+        self.folder, self.stop_after, self.model = folder / name, stop_after, make_model()
+        self.seen = {"train": [], "val": []}
+        self.folder.mkdir(exist_ok=True)
+
+    def loss(self, model, batch):
+        self.seen["train" if model.training else "val"].append(note(batch))
+        return find_loss(model, batch)
+
+    def saved(self):
+        """Call it after a checkpoint."""
+        if len(self.seen["train"]) == self.stop_after:
+            raise Stop
+
+    def validate(self, model):
+        model.eval()
+        with torch.no_grad():
+            for batch in self.val:
+                self.loss(model, batch)
+        model.train()
+
+
+def note(batch):
+    return batch["id"], batch["mel"].double().sum().item()  # the sum tells the noise
+
+
+def barrier():
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+
+
+def with_loop(run):
+    several, path = torch.distributed.is_initialized(), run.folder / "checkpoint.pt"
+    model = torch.nn.parallel.DistributedDataParallel(run.model) if several else run.model
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    parts = {"model": model, "optimizer": optimizer, "loader": run.train}
+    for name, state in (torch.load(path) if path.exists() else {}).items():
+        parts[name].load_state_dict(state)
+    while run.train.epoch < EPOCHS:
+        for batch in run.train:
             optimizer.zero_grad()
-            find_loss(model, batch).backward()
+            run.loss(model, batch).backward()
             optimizer.step()
-            epochs[-1].append(batch["id"])
-    alone = [batch["id"] for batch in make_loader(folder, rank=0, world_size=1)]
-    return {"epochs": epochs, "model": model.state_dict(), "len": len(loader), "alone": alone}
+            if not several or torch.distributed.get_rank() == 0:
+                torch.save({name: part.state_dict() for name, part in parts.items()}, path)
+            run.saved()
+        run.validate(run.model)
 
 
-def fit(loader, *, resume=None, save_to=None, **options):
-    """Fit with Lightning, and return the ids of each epoch's batches and the final weights."""
+def make_lightning(run, **options):
     import lightning
 
     class Module(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.model = make_model()
+            self.model = run.model
 
         def training_step(self, batch, _):
-            epochs[self.current_epoch].append(batch["id"])
-            return find_loss(self.model, batch)
+            return run.loss(self.model, batch)
+
+        validation_step = test_step = predict_step = training_step
 
         def configure_optimizers(self):
             return torch.optim.Adam(self.parameters(), 0.01)
 
-    saver = lightning.pytorch.callbacks.ModelCheckpoint
-    callbacks = [
-        saver(save_to, "{step}", every_n_train_steps=1, save_top_k=-1),
-        saver(save_to, "{epoch}", save_on_train_epoch_end=True, save_top_k=-1),
-    ]
-    trainer = lightning.Trainer(
-        accelerator="cpu", max_epochs=EPOCHS, logger=False, enable_progress_bar=False,
-        enable_model_summary=False, enable_checkpointing=bool(save_to),
-        callbacks=callbacks if save_to else [], **options,
-    )  # fmt: skip
-    module, epochs = Module(), [[] for _ in range(EPOCHS)]
-    trainer.fit(module, loader, ckpt_path=resume)
-    return {"epochs": epochs, "model": module.state_dict()}
+    if torch.distributed.is_initialized():
+        options |= {"strategy": "ddp", "devices": torch.distributed.get_world_size()}
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    options = {"max_epochs": EPOCHS, "enable_checkpointing": "callbacks" in options, **options}
+    return lightning.Trainer(accelerator="cpu", **quiet, **options), Module()
 
 
-def run_lightning(folder, early_loader, world_size):
-    options = {"strategy": "ddp", "devices": world_size}
-    whole = fit(early_loader, save_to=folder / "checkpoints", **options)
-    resumed = fit(make_loader(folder), resume=folder / "checkpoints" / "step=7.ckpt", **options)
-    return whole | {"resumed": resumed, "len": len(early_loader)}
+def with_lightning(run, **options):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Saver(ModelCheckpoint):
+        def on_train_batch_end(self, *arguments):
+            super().on_train_batch_end(*arguments)
+            run.saved()
+
+    saver = Saver(run.folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    trainer, module = make_lightning(run, callbacks=[saver], **options)
+    trainer.fit(module, run.train, run.val, ckpt_path=tk.latest_checkpoint(run.folder))
 
 
-def run_accelerate(folder):
+def with_accelerate(run):
     from accelerate import Accelerator
 
-    accelerator, model = Accelerator(cpu=True), make_model()
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    loader = make_loader(folder, device=accelerator.device)
-    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
-    accelerator.register_for_checkpointing(loader)
-    epochs = [[], []]
-    for epoch in epochs:
-        for batch in loader:
+    accelerator = Accelerator(cpu=True)
+    optimizer = torch.optim.Adam(run.model.parameters(), 0.01)
+    model, optimizer, train = accelerator.prepare(run.model, optimizer, run.train)
+    accelerator.register_for_checkpointing(train)
+    if any(run.folder.iterdir()):
+        accelerator.load_state(run.folder)
+    while train.epoch < EPOCHS:
+        for batch in train:
             optimizer.zero_grad()
-            accelerator.backward(find_loss(model, batch))
+            accelerator.backward(run.loss(model, batch))
             optimizer.step()
-            epoch.append(batch["id"])
-            if len(epochs[1]) == 2:
-                accelerator.save_state(folder / "accelerate")
-    weights = {name: value.clone() for name, value in model.state_dict().items()}
-    accelerator.wait_for_everyone()
-    accelerator.load_state(folder / "accelerate")
-    rest = [batch["id"] for batch in loader]
+            accelerator.save_state(run.folder)
+            run.saved()
+        run.validate(run.model)
+
+
+def with_transformers(run):
+    import transformers
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = run.model
+
+        def forward(self, return_loss=True, **batch):
+            return {"loss": run.loss(self.model, tk.Batch(batch))}
+
+    class Trainer(transformers.Trainer):
+        def get_train_dataloader(self):
+            return self.train_dataset
+
+        def get_eval_dataloader(self, eval_dataset=None):
+            return self.eval_dataset if eval_dataset is None else eval_dataset
+
+    class Stopper(transformers.TrainerCallback):
+        def on_save(self, *_, **__):
+            run.saved()
+
+    arguments = transformers.TrainingArguments(
+        run.folder, num_train_epochs=EPOCHS, learning_rate=0.01, eval_strategy="epoch",
+        save_steps=1, use_cpu=True, report_to=[], disable_tqdm=True,
+        ddp_backend="gloo" if torch.distributed.is_initialized() else None,
+    )  # fmt: skip
+    datasets = {"train_dataset": run.train, "eval_dataset": run.val}
+    trainer = Trainer(Model(), arguments, callbacks=[Stopper()], **datasets)
+    trainer.train(resume_from_checkpoint=any(run.folder.iterdir()))
+
+
+def stop_and_resume(runs, trainer):
+    """Return what each chain of runs saw, with the weights that its last run ended on."""
+    results = {}
+    for name, chain in runs.items():
+        for run in chain:
+            with suppress(Stop):
+                trainer(run)
+            barrier()
+        seen = {key: [run.seen[key] for run in chain] for key in ("train", "val")}
+        results[name] = seen | {"model": run.model.state_dict()}
+    return results
+
+
+def plan_runs(folder, world_size):
+    """Return an unbroken run and one with four stops, bare and inside a prefetcher."""
+    steps = len(make_loader(folder, rank=0, world_size=world_size))
+    # In the first epoch; at its end; in the second, twice.
+    stops = {"whole": [None], "broken": [3, steps - 3, 2, 1, None]}
+    return {
+        f"{name} {prefetch}": [Run(folder, f"{name} {prefetch}", prefetch, stop) for stop in chain]
+        for name, chain in stops.items()
+        for prefetch in (False, True)
+    }
+
+
+def more_ranks_in_lightning(folder):
+    """Resume the checkpoints of one rank: return the error of one, and the batches of another."""
+    try:
+        with_lightning(Run(folder, "middle", False))
+    except tk.DataError as error:
+        with_lightning(run := Run(folder, "end", False))
+        return {"error": str(error), "train": run.seen["train"]}
+    return None
+
+
+def dealt_by_accelerate(folder):
+    from accelerate import Accelerator
 
     store = read_data(folder)
     sampler = tk.BucketSampler(store.lengths("mel"), max_frames=200)
     plain = torch.utils.data.DataLoader(store, batch_sampler=sampler, collate_fn=tk.collate)
-    plain = accelerator.prepare(plain)
-    dealt = [[batch["id"] for batch in plain] for _ in range(2)]
-    return {"epochs": epochs, "model": weights, "len": len(loader), "rest": rest, "dealt": dealt}
+    plain = Accelerator(cpu=True).prepare(plain)
+    return [[batch["id"] for batch in plain] for _ in range(2)]
 
 
-def main(run, folder, rank, world_size):
-    if run in ("die", "finish"):
-        return train(folder, die_after=17 if run == "die" else None)
-    early_loader = make_loader(folder)  # as a script makes it, before its trainer joins the ranks
-    join(folder, rank, world_size)
-    # A launcher would set these. The group exists already, so nobody opens the port.
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
-    os.environ.update(LOCAL_WORLD_SIZE=str(world_size), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    runs = {
-        "ddp": lambda: run_ddp(folder),
-        "lightning": lambda: run_lightning(folder, early_loader, world_size),
-        "accelerate": lambda: run_accelerate(folder),
-    }
-    torch.save(runs[run](), folder / f"rank{rank}.pt")
-    torch.distributed.barrier()
-    return torch.distributed.destroy_process_group()
+def main(name, folder, rank, world_size):
+    if name in ("die", "finish"):
+        return train(folder, die_after=17 if name == "die" else None)
+    runs = plan_runs(folder, world_size)  # as a script does, before its trainer joins the ranks
+    if world_size > 1:
+        address = (folder / "rendezvous").as_uri()
+        torch.distributed.init_process_group("gloo", address, rank=rank, world_size=world_size)
+        # A launcher would set these. The group exists already, so nobody opens the port.
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
+        os.environ.update(LOCAL_WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    job = globals()[name]
+    result = stop_and_resume(runs, job) if name.startswith("with_") else job(folder)
+    torch.save(result, folder / f"rank{rank}.pt")
+    barrier()
+    return torch.distributed.destroy_process_group() if world_size > 1 else None
 
 
 if __name__ == "__main__":

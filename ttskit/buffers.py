@@ -15,11 +15,11 @@ class BufferPool:
     """
 
     def __init__(self, pin_for: torch.device | None = None) -> None:
-        self._pin_for = pin_for
+        self.pin_for = pin_for
         self._free: deque[memoryview] = deque(maxlen=8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, (self._pin_for,)  # a copy starts empty
+        return BufferPool, (self.pin_for,)  # a copy starts empty
 
     def take(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:
         """Return an uninitialised array of shape (count,)."""
@@ -38,7 +38,7 @@ class BufferPool:
 
     def _allocate(self, size: int) -> memoryview:
         size = 1 << size.bit_length()  # room for a larger batch later
-        if self._pin_for is None:
+        if self.pin_for is None:
             return np.empty(size, np.uint8).data
-        with torch.cuda.device(self._pin_for):  # or every rank would open a context on card 0
+        with torch.cuda.device(self.pin_for):  # or every rank would open a context on card 0
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().data

@@ -2,10 +2,13 @@
 
 import copy
 import functools
+import json
 import math
 import os
 import pickle
 import re
+import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +16,7 @@ from typing import Any
 import torch
 
 from ttskit.errors import DataError, require
-from ttskit.files import StrPath
+from ttskit.files import StrPath, local_path
 
 Checkpoint = Mapping[str, Any]
 Key = tuple[Any, ...]  # the way to a tensor through nested dicts
@@ -151,7 +154,8 @@ def latest_checkpoint(folder: StrPath) -> Path | None:
     """Return a folder's checkpoint with the highest step in its name, or else the newest one.
 
     Subfolders, hidden, empty and temporary files, and names unlike a checkpoint's (.pt, .pth,
-    .ckpt, .safetensors, .bin, checkpoint_N) are ignored. None means none, or no folder yet.
+    .ckpt, .safetensors, .bin, checkpoint_N) are ignored. A file whose saving was cut off is
+    passed over, with a warning. None means none, or no folder yet.
 
     >>> for step in (9, 10):
     ...     torch.save({}, f"step_{step}.pt")
@@ -160,14 +164,65 @@ def latest_checkpoint(folder: StrPath) -> Path | None:
     """
     files = [
         path
-        for path in (Path(folder).iterdir() if os.path.exists(folder) else ())
+        for path in (Path(folder).expanduser().iterdir() if local_path(folder).exists() else ())
         if (path.name.lower().endswith(_SUFFIXES) or re.fullmatch(r"checkpoint_\d+", path.name))
         and not re.search(r"^[.~]|^tmp|(^|[._-])(te?mp|part|partial)[._-]", path.name.lower())
         and path.is_file()
         and path.stat().st_size
     ]
+    for path in sorted(files, key=lambda p: (_step(p.stem), p.stat().st_mtime_ns, p.name))[::-1]:
+        if not _is_cut_off(path):
+            return path
+        warnings.warn(f"Passing over {path}, whose saving was cut off.", stacklevel=2)
+    return None
 
-    return max(files, key=lambda p: (_step(p.stem), p.stat().st_mtime_ns, p.name), default=None)
+
+class _Inert:
+    """Stands in for every class and function of a pickle, so that reading it runs nothing."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    __call__ = __setstate__ = __setitem__ = append = add = __init__
+
+
+class _StorageLister(pickle.Unpickler):
+    keys: set[str]
+
+    def find_class(self, module: str, name: str) -> type:
+        return _Inert
+
+    def persistent_load(self, storage: Any) -> None:
+        self.keys.add(storage[2])
+
+
+def _is_cut_off(path: Path) -> bool:
+    """Tell whether a file certainly lacks its end. No tensor is read."""
+    with open(path, "rb") as file:
+        head = file.read(8)
+        try:
+            if path.suffix.lower() == ".safetensors" and head[5:] == bytes(3):
+                size = int.from_bytes(head, "little")
+                tensors = json.loads(file.read(min(size, path.stat().st_size))).values()
+                end = max((entry.get("data_offsets", [0])[-1] for entry in tensors), default=0)
+                return 8 + size + end > path.stat().st_size
+            if b"PK\3\4".startswith(head[:4]):
+                # After Ctrl-C torch still closes the archive, which then lacks some records.
+                with zipfile.ZipFile(file) as archive:
+                    records = {name.partition("/")[2]: name for name in archive.namelist()}
+                    if "data.pkl" not in records:
+                        return "version" in records
+                    lister = _StorageLister(archive.open(records["data.pkl"]))
+                    lister.keys = set()
+                    lister.load()
+                    return any(f"data/{key}" not in records for key in lister.keys)
+        except (zipfile.BadZipFile, json.JSONDecodeError, EOFError):
+            return True
+        except Exception:  # too unusual to judge
+            return False
+        # A plain pickle ends in STOP. torch's old format, which starts with a number, does not.
+        file.seek(-1, os.SEEK_END)
+        return head[:1] == b"\x80" and b"\x8a\n" not in head and file.read() != pickle.STOP
 
 
 def _step(name: str) -> list[int]:

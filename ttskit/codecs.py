@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ttskit.errors import check_choice, require
-from ttskit.prefetcher import resolve_device
+from ttskit.parallel import resolve_device
 
 
 class Encodec:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from torch.utils.data import ConcatDataset, Subset
 
 from ttskit.errors import DataError
+from ttskit.transfer import pin, send
 
 Item = dict[str, Any]
 
@@ -47,11 +48,11 @@ class Batch(dict[str, Any]):
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """Return a new batch with its tensors on `device`."""
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return self._map(lambda tensor: send(tensor, device, non_blocking))
 
     def pin_memory(self) -> "Batch":
         """Return a new batch with its tensors in pinned memory."""
-        return self._map(torch.Tensor.pin_memory)
+        return self._map(pin)
 
     def _map(self, change: Any) -> "Batch":
         return Batch({k: change(v) if torch.is_tensor(v) else v for k, v in self.items()})
@@ -62,8 +63,16 @@ class Batch(dict[str, Any]):
     def _steps(self, field: str) -> tuple[torch.Tensor, torch.Tensor]:
         if field not in self._sequences():
             raise KeyError(f"{field!r} is not among this batch's sequences, {self._sequences()}")
-        lengths = self[f"{field}_lengths"]
-        return torch.arange(1, self[field].shape[1] + 1, device=lengths.device), lengths[:, None]
+        lengths, width = self[f"{field}_lengths"], self[field].shape[1]
+        problem = (
+            f"{field}_lengths exceed axis 1 of {field}, {tuple(self[field].shape)}. Take the mask "
+            "before transposing it, and shorten the lengths when you crop it."
+        )
+        if lengths.is_cuda:  # a test on the host would wait for the card
+            torch._assert_async((lengths <= width).all(), problem)
+        elif lengths.is_cpu and (lengths > width).any():
+            raise ValueError(problem)
+        return torch.arange(1, width + 1, device=lengths.device), lengths[:, None]
 
     def __repr__(self) -> str:
         shapes = (f"{name}={tuple(self[name].shape)}" for name in self._sequences())
@@ -78,7 +87,8 @@ class Batch(dict[str, Any]):
             if torch.is_tensor(value):
                 row.update(type=str(value.dtype)[6:], shape=str(tuple(value.shape)))
             if name in self._sequences():
-                row.update(padding=f"{1 - self.mask(name).float().mean():.1%}")
+                filled = self[f"{name}_lengths"].float().mean() / value.shape[1]
+                row.update(padding=f"{1 - filled:.1%}" if filled <= 1 else "")
             rows.append(row)
         devices = sorted({f"on {v.device}" for v in self.values() if torch.is_tensor(v)})
         sizes = [f"{len(self[name])} items" for name in self._sequences()[:1]]

@@ -1,9 +1,11 @@
 """The one layer that turns files into text: encodings, line ends, gzip and limits."""
 
 import codecs
+import contextlib
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from filelock import FileLock
 
 from ttskit.errors import DataError
 
@@ -20,6 +23,7 @@ Reject = Callable[[object, int, str], None]  # takes a bad record's file, line a
 MAX_LINE = 2**24  # characters
 MAX_TEXT = 2**28  # characters of a file that must be held whole, such as a JSON array
 MAX_UNPACKED = 2**31  # bytes inside a gzip file
+URL = r"^[A-Za-z][A-Za-z0-9+.-]+://?"  # pathlib leaves one of the two slashes
 _BLOCK = 2**18
 _MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -28,6 +32,16 @@ _MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+
+
+def local_path(path: StrPath) -> Path:
+    """Return a path that a user gave as an absolute one, or refuse a URL."""
+    if re.match(URL, os.fspath(path)):
+        raise DataError(
+            f"{os.fspath(path)} is a URL, and ttskit reads and writes local paths only. Mount the "
+            "storage, or work in a local folder and copy that."
+        )
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _unpack(path: StrPath, *, measured: bool = False) -> Iterator[bytes]:
@@ -143,15 +157,26 @@ def read_json_records(
             reject(path, number, "not a JSON object. Write each record as {...}.")
 
 
-def write_atomic(path: StrPath, data: bytes) -> None:
-    """Write a file so that a reader sees the old one or the new one, never a part."""
-    path = Path(path)
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Give a hidden file to write, which replaces `path` if no error is raised."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with open(draft, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        yield draft
         os.replace(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # Windows keeps an open file; the first error matters
+            draft.unlink()
+
+
+def write_atomic(path: StrPath, data: bytes) -> None:
+    """Write a file so that a reader sees the old one or the new one, never a part."""
+    with draft_of(Path(path)) as draft, open(draft, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def file_lock(path: Path) -> FileLock:
+    """Return a lock that everyone who may write to its folder can take, whatever their umask."""
+    return FileLock(path, mode=path.parent.stat().st_mode & 0o666 | 0o600)

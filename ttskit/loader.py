@@ -6,24 +6,42 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.utils.data import get_worker_info
 
 from ttskit.buffers import BufferPool
-from ttskit.collators import Batch, check_fields, collate, find_pad_values, frame_field
+from ttskit.collators import (
+    Batch,
+    check_fields,
+    collate,
+    find_pad_values,
+    frame_field,
+    name_item,
+    round_up,
+)
 from ttskit.datasets.store import Store
 from ttskit.errors import DataError
-from ttskit.parallel import find_ranks, progress
-from ttskit.prefetcher import Batches, in_background, resolve_device, to_device
-from ttskit.samplers import BucketSampler, TooLong
+from ttskit.parallel import Device, find_ranks, progress
+from ttskit.prefetcher import OnDevice, Resumable, Stage
+from ttskit.samplers import (
+    BucketSampler,
+    TooLong,
+    join_ranks,
+    latest_step,
+    run_pass,
+    worst_batches,
+)
+from ttskit.transfer import Background, Batches, to_device
 
 _READ_AHEAD = 4  # batches
 
 
-class Loader:
+class Loader(Resumable, OnDevice):
     """Padded batches of like lengths from a store or any map-style dataset of items.
 
     The options from `max_frames` to `uneven` are `BucketSampler`'s; `rank` and `world_size`
@@ -39,6 +57,9 @@ class Loader:
     >>> len(loader), loader.epoch
     (2, 1)
     """
+
+    _pinned: BufferPool | None = None
+    _planned: dict[str, tuple[np.ndarray, int, int]] = {}  # field: lengths, cap, multiple
 
     def __init__(
         self,
@@ -58,7 +79,7 @@ class Loader:
         lengths: ArrayLike | Mapping[str, ArrayLike] | None = None,
         pad_values: Mapping[str, float] | None = None,
         transform: Callable[[Batch, torch.Generator], Any] | None = None,
-        device: torch.device | str | int | None = None,
+        device: Device | None = None,
         workers: int = 1,
         depth: int = 2,
     ) -> None:
@@ -69,20 +90,28 @@ class Loader:
         if workers < 0 or depth < 1:
             raise ValueError(f"workers={workers} must be 0 or more, and depth={depth} 1 or more.")
         self.dataset = data
-        self.device = None if device is None else resolve_device(device)
+        self.device = device
         self.waiting = 0.0  # the share of the latest pass that the loop spent waiting for batches
-        known = _find_fields(data)
+        known, first = _find_fields(data)
         self._fields = [fields] if isinstance(fields, str) else list(fields or known)
         if unknown := [name for name in (*self._fields, *(pad_values or ())) if name not in known]:
             raise ValueError(f"The items have no field {unknown[0]!r}. They have {list(known)}.")
         self._pad_values = {**find_pad_values(data), **(pad_values or {})}
         self._pad_to, self._seed, self._transform = pad_to, seed, transform
         self._workers, self._depth = workers, depth
-        # Without a transform, nobody sees the CPU's batch, so it can be pinned and stay float16.
-        direct = self.device is not None and self.device.type == "cuda" and transform is None
-        self._pinned = BufferPool(self.device) if direct and isinstance(data, Store) else None
 
         frames, tokens = _find_lengths(data, known, lengths, max_tokens is not None)
+        if not isinstance(data, Store):
+            caps = {
+                "tokens": (tokens, max_tokens, 1),
+                frame_field(known): (frames, max_frames, pad_to),
+            }
+            self._planned = {
+                name: (np.asarray(planned), cap, multiple)
+                for name, (planned, cap, multiple) in caps.items()
+                # Lengths that were given may count something else, such as a wave's frames.
+                if name and cap and (lengths is None or len((first or data[0])[name]) <= planned[0])
+            }
         self._follows = rank is None and world_size is None
         ranks = find_ranks()
         if world_size is None:
@@ -105,22 +134,25 @@ class Loader:
     def sampler(self) -> BucketSampler:
         """The plan behind the batches."""
         # A trainer may start the process group after it was given the loader.
-        ranks = find_ranks() if self._follows else None
-        if ranks and ranks != (self._sampler._rank, self._sampler._world):
-            self._sampler._join(*ranks)
+        if self._follows and (ranks := find_ranks()):
+            join_ranks(self._sampler, *ranks)
         return self._sampler
+
+    batch_sampler = sampler
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._device = state.get("_device", state.get("device"))  # the first release's name
 
     def __len__(self) -> int:
         return len(self.sampler)
 
-    def __iter__(self) -> Iterator[Any]:
+    def _iterate(self, stage: Stage) -> Batches:
         # Nothing starts before the first `next`: Lightning calls `set_epoch` after `iter`.
-        epoch, steps = self.sampler.epoch, self.sampler._begin()
-        batches = self._batches(epoch, steps)
         began = asked = time.perf_counter()
         waited = 0.0
-        with closing(batches):
-            for batch in self._sampler._hand_out(batches, len(steps)):
+        with closing(run_pass(self.sampler, lambda *plan: stage(self._batches(*plan)))) as batches:
+            for batch in batches:
                 now = time.perf_counter()
                 waited += now - asked
                 self.waiting = waited / max(now - began, 1e-9)
@@ -128,42 +160,72 @@ class Loader:
                 asked = time.perf_counter()
         self.waiting = waited / max(asked - began, 1e-9)
 
+    def collate_fn(self, items: Sequence[Mapping[str, Any]]) -> Any:
+        """Return the batch of the items that `batch_sampler` last listed.
+
+        transformers' `Trainer` resumes by building a `DataLoader` from `dataset` and these two.
+        """
+        if get_worker_info() and self._transform:
+            raise ValueError("A Loader's transform cannot run in DataLoader workers. Iterate it.")
+        batch = self._collate(items)
+        return self._deliver(self._finish(batch, *latest_step(self._sampler)))
+
     def largest_batches(self) -> Iterator[Any]:
         """Yield the worst batches that any epoch can hold, to run out of memory at once.
 
         They have the most frames, the most tokens, the longest row and the most rows. Rows may
         repeat, and the loader's position does not move.
         """
-        return self._batches(self.epoch, list(enumerate(self.sampler._largest())))
+        return self._batches(self.epoch, list(enumerate(worst_batches(self.sampler))))
 
-    def _batches(self, epoch: int, steps: Sequence[tuple[int, np.ndarray]]) -> Batches:
+    def _batches(self, epoch: int, steps: Sequence[tuple[int, np.ndarray]]) -> Any:
+        device, depth = self.device, self._depth if self._workers else 0
+        on_cuda = device is not None and device.type == "cuda"
+        # Without a transform, nobody sees the CPU's batch, so it can be pinned and stay float16.
+        direct = on_cuda and self._transform is None and isinstance(self.dataset, Store)
+        if direct and not (self._pinned and self._pinned.pin_for == device):
+            self._pinned = BufferPool(device)
+        fetch = partial(self._fetch, pinned=self._pinned if direct else None)
+
         def make(step: tuple[int, np.ndarray]) -> Any:
-            batch = self._fetch(step[1])
-            if self._transform is None:
-                return batch
-            seed = np.random.SeedSequence([self._seed, epoch, step[0]]).generate_state(1)[0]
-            return self._transform(batch, torch.Generator().manual_seed(int(seed)))
+            return self._finish(fetch(step[1]), epoch, step[0])
 
-        batches = _map_ahead(make, self._reading_ahead(steps), self._workers)
-        on_cuda = self.device is not None and self.device.type == "cuda"
-        if self.device is None or (self.device.type == "cpu" and self._transform is None):
-            return in_background(batches, self._depth) if self._workers else batches
-        if on_cuda and self._workers:  # one thread fetches while another waits for the copy
-            batches = in_background(batches, 1)
-        depth = self._depth if self._workers else 0
-        return to_device(batches, self.device, depth, widen=self._pinned is not None)
+        batches: Any = _map_ahead(make, self._reading_ahead(steps), self._workers)
+        if device is None or (device.type == "cpu" and self._transform is None):
+            return Background(batches, depth) if depth else batches
+        if on_cuda and depth:  # one thread fetches while another waits for the copy
+            batches = Background(batches, 1)
+        return to_device(batches, device, depth, widen=direct)
 
-    def _fetch(self, indices: np.ndarray) -> Batch:
+    def _finish(self, batch: Batch, epoch: int, place: int) -> Any:
+        if self._transform is None:
+            return batch
+        seed = np.random.SeedSequence([self._seed, epoch, place]).generate_state(1)[0]
+        return self._transform(batch, torch.Generator().manual_seed(int(seed)))
+
+    def _fetch(self, indices: np.ndarray, pinned: BufferPool | None) -> Batch:
         data = self.dataset
         if isinstance(data, Store):
             rows = indices if data._rows is None else data._rows[indices]
-            pool = self._pinned or data._mapped.pool
-            options = self._pad_to, self._pad_values, pool, not self._pinned
+            options = self._pad_to, self._pad_values, pinned or data._mapped.pool, not pinned
             return data._mapped.batch(rows, self._fields, *options)
         if hasattr(data, "__getitems__"):
             items = data.__getitems__(indices.tolist())
         else:
             items = [data[index] for index in indices.tolist()]
+        batch = self._collate(items)
+        for name, (planned, cap, multiple) in self._planned.items():
+            found = batch.get(f"{name}_lengths", torch.zeros(1)).numpy()
+            if len(found) * round_up(found.max(), multiple) > cap:
+                row = int((found - planned[indices]).argmax())
+                raise DataError(
+                    f"{name_item(items[row], indices[row])} has {found[row]} steps of {name!r} but "
+                    f"was planned with {planned[indices[row]]}, so its batch is over the cap. If "
+                    "items change between reads, pass lengths= with the greatest of each."
+                )
+        return batch
+
+    def _collate(self, items: Any) -> Batch:
         batch = collate(items, pad_to=self._pad_to, pad_values=self._pad_values)
         keys = (key for name in self._fields for key in (name, f"{name}_lengths"))
         return Batch({key: batch[key] for key in keys if key in batch})
@@ -233,11 +295,12 @@ def _map_ahead(make: Callable[[Any], Any], steps: Iterable[Any], workers: int) -
             yield running.popleft().result()
 
 
-def _find_fields(data: Any) -> Sequence[str]:
+def _find_fields(data: Any) -> tuple[Sequence[str], Any]:
+    """Return the items' keys, and item 0 if it had to be read for them."""
     if isinstance(getattr(data, "fields", None), tuple):
-        return data.fields
+        return data.fields, None
     check_fields(first := data[0], 0, first)
-    return list(first)
+    return list(first), first
 
 
 def _find_lengths(data: Any, fields: Sequence[str], given: Any, tokens: bool) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Cores, ranks, and progress bars for the steps that take a while."""
+"""Cores, ranks, devices, and progress bars for the steps that take a while."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+
+Device = torch.device | str | int
 
 
 def count_cores() -> int:
@@ -22,6 +24,30 @@ def find_ranks() -> tuple[int, int] | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
+
+
+def check_device(device: Device) -> Device:
+    """Return `device`, or refuse it. This does not start CUDA, so a fork is still safe."""
+    if device != "auto" and torch.device(device).type == "cuda" and not torch.cuda.device_count():
+        raise ValueError(f"device='{device}', but torch sees no CUDA card. Use device='auto'.")
+    return device
+
+
+def resolve_device(device: Device) -> torch.device:
+    """Return a definite device, as the calling thread understands `device`."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "mps" if _mps_works() else "cpu"
+    device = torch.device(check_device(device))
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _mps_works() -> bool:
+    try:  # a virtual Mac reports MPS, but cannot allocate on it
+        return torch.backends.mps.is_available() and torch.zeros(1, device="mps") is not None
+    except RuntimeError:
+        return False
 
 
 @contextmanager

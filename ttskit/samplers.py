@@ -3,16 +3,20 @@
 import math
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ttskit import planning
 from ttskit.errors import DataError, check_choice
+from ttskit.fit_loop import find_fit_loop, restore_skipped_state, runs_whole_epochs
+from ttskit.prefetcher import Resumable, Stage
+from ttskit.transfer import Batches
 
 _FORMAT = 1  # of `state_dict`
 
@@ -23,8 +27,17 @@ class TooLong(DataError):
     index: int
 
 
+class _Position(NamedTuple):
+    """Where a pass starts, and how many steps the latest pass has handed out from there."""
+
+    epoch: int
+    batches: int  # in this epoch's plan
+    taken: tuple[tuple[int, int], ...] = ()  # (world size, steps) of earlier runs in this epoch
+    step: int = 0
+
+
 @dataclass(eq=False)
-class _Steps(Sequence):
+class Steps(Sequence):
     """One rank's remaining `(place in the epoch's plan, indices)`, made on demand."""
 
     order: np.ndarray
@@ -40,11 +53,11 @@ class _Steps(Sequence):
 
     def __getitem__(self, step: Any) -> Any:
         if isinstance(step, slice):
-            return _Steps(self.order, self.spans[step], self.places[step])
+            return Steps(self.order, self.spans[step], self.places[step])
         return self.places[step], self.order[slice(*self.spans[step])].astype(np.int64)
 
 
-class BucketSampler:
+class BucketSampler(Resumable):
     """Yield lists of indices whose items have like lengths, for `DataLoader(batch_sampler=)`.
 
     `frames` and `tokens` hold each item's lengths, shape `(items,)`; given `tokens`, batches are
@@ -60,6 +73,10 @@ class BucketSampler:
     >>> len(sampler), sampler.epoch
     (2, 1)
     """
+
+    _rank = _world = _count = 0  # until `join_ranks`
+    _latest = (0, 0)
+    _loaded_by = 0  # the Lightning loop that resumed it
 
     def __init__(
         self,
@@ -97,21 +114,14 @@ class BucketSampler:
         self._planner = planning.Planner(
             self._frames, self._tokens, self._find_room(), self._shares, int(seed), shuffle
         )
-        self._epoch = self._epoch_count = 0
-        self._taken: list[tuple[int, int]] = []
-        self._join(rank, world_size)
+        self._position = _Position(0, 0)
+        join_ranks(self, rank, world_size)
 
-    def _join(self, rank: int, world_size: int) -> None:
-        """Become one of `world_size` ranks, keeping the epoch and any loaded position."""
-        if _whole("rank", rank, 0) >= _whole("world_size", world_size, 1):
-            raise ValueError(f"rank={rank} must be less than world_size={world_size}.")
-        even = self._items - self._items % int(world_size)  # the most batches that ranks can share
-        if self._planner.fewest > even:
-            _report_uneven(self._items, int(world_size), self._uneven)
-            even = self._items
-        self._rank, self._world = int(rank), int(world_size)
-        self._count = min(self._planner.usual, even)
-        self._enter(self._epoch, self._epoch_count if self._taken else 0, self._taken)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=[])
+        if "_position" not in state:  # pickled by the first release
+            epoch, taken = state["_epoch"], tuple(state["_taken"])
+            self._position = _Position(epoch, state["_epoch_count"], taken, state["_step"])
 
     def _padded(self) -> np.ndarray:
         frames, pad_to = self._frames, self._settings["pad_to"]
@@ -141,49 +151,33 @@ class BucketSampler:
     def _round_up(self, batches: int) -> int:
         return batches + -batches % self._world
 
-    def _enter(self, epoch: int, count: int = 0, taken: Sequence[Sequence[int]] = ()) -> None:
-        """Stand in `epoch`, after each `(world size, steps)` of `taken`."""
-        self._epoch, self._epoch_count = epoch, count or self._count
-        self._taken = [(int(world), int(steps)) for world, steps in taken]
-        self._passes: list[object] = []  # those under way since then
-        self._step = 0
+    def _move(self, epoch: int, batches: int = 0, taken: Sequence[Sequence[int]] = ()) -> None:
+        """Set the position. Passes that are under way no longer change it."""
+        runs = tuple((int(world), int(steps)) for world, steps in taken)
+        self._position = _Position(epoch, batches or self._count, runs)
+        self._passes: list[object] = []
 
-    def _begin(self) -> Sequence[tuple[int, np.ndarray]]:
-        """Return this rank's remaining `(place in the plan, indices)`."""
-        order, spans = self._planner.plan(self._epoch, self._epoch_count)
+    def _remaining(self, start: _Position) -> Steps:
+        """Return this rank's steps, without those that each earlier world size took."""
+        order, spans = self._planner.plan(start.epoch, start.batches)
         skipped, spare = 0, np.resize(spans[: self._world, 0], self._world)
-        for world, done in [*self._taken, (self._world, 0)]:
+        for world, done in [*start.taken, (self._world, 0)]:
             spans = planning.split(spans, len(spans) + -len(spans) % world)[world * done :]
             skipped += world * done
         if (short := -len(spans) % self._world) and self._uneven != "allow":
-            if self._taken:
+            if start.taken:
                 _report_uneven(len(spans), self._world, "repeat")
             spans = np.concatenate([spans, spare[:short, None] + [0, 1]])  # one item each, again
         mine = slice(self._rank, None, self._world)
-        steps = _Steps(order, spans[mine], range(skipped, skipped + len(spans))[mine])
-        if not steps:
-            self._enter(self._epoch + 1)
-        return steps
+        return Steps(order, spans[mine], range(skipped, skipped + len(spans))[mine])
 
-    def _hand_out(self, batches: Iterable[Any], total: int) -> Iterator[Any]:
-        """Yield a pass's batches, and count them. The last of `total` ends the epoch."""
-        passes, this, before, step = self._passes, object(), self._step, 0
-        passes.append(this)
-        try:
-            for step, batch in enumerate(batches, 1):
-                if passes is self._passes:  # unless the position was moved meanwhile
-                    self._step = step
-                    if step == total:
-                        self._enter(self._epoch + 1)
-                yield batch
-        finally:
-            passes.remove(this)
-            if step == 1 and passes and passes is self._passes:
-                self._step = before  # that was a peek from inside a loop, which goes on
+    def _iterate(self, stage: Stage) -> Batches:
+        def list_indices(epoch: int, steps: Steps) -> Batches:
+            for place, indices in steps:
+                self._latest = epoch, place
+                yield indices.tolist()
 
-    def __iter__(self) -> Iterator[list[int]]:
-        steps = self._begin()
-        yield from self._hand_out((indices.tolist() for _, indices in steps), len(steps))
+        return run_pass(self, lambda *plan: stage(list_indices(*plan)))
 
     def __len__(self) -> int:
         turns = self._round_up(self._count)
@@ -194,7 +188,7 @@ class BucketSampler:
     @property
     def epoch(self) -> int:
         """The epoch that the next pass yields, from 0."""
-        return self._epoch
+        return self._position.epoch
 
     @property
     def sampler(self) -> "BucketSampler":
@@ -203,8 +197,12 @@ class BucketSampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Naming the current epoch keeps a loaded position."""
-        if epoch != self._epoch:
-            self._enter(_whole("epoch", epoch, 0))
+        restore_skipped_state(loop := find_fit_loop(), self)
+        if self._loaded_by == id(loop) and runs_whole_epochs(loop, self):
+            state = self.state_dict()  # go on from the last batch: Lightning may have miscounted
+            self._move(state["epoch"], state["batches"], state["taken"])
+        elif epoch != self.epoch:
+            self._move(_whole("epoch", epoch, 0))
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -216,12 +214,13 @@ class BucketSampler:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the batches handed out, as plain data that fits every rank."""
-        taken = [list(entry) for entry in self._taken]
-        if self._step and taken and taken[-1][0] == self._world:
-            taken[-1][1] += self._step
-        elif self._step:
-            taken.append([self._world, self._step])
-        return self._identity | {"epoch": self._epoch, "batches": self._epoch_count, "taken": taken}
+        epoch, batches, runs, step = self._position
+        taken = [list(run) for run in runs]
+        if step and taken and taken[-1][0] == self._world:
+            taken[-1][1] += step
+        elif step:
+            taken.append([self._world, step])
+        return self._identity | {"epoch": epoch, "batches": batches, "taken": taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, on any number of ranks. Other data or settings are refused."""
@@ -240,12 +239,21 @@ class BucketSampler:
                 f"This state belongs to another plan: {'; '.join(differences)}. Restore the data, "
                 "settings and ttskit version that saved it, or start an epoch with set_epoch()."
             )
-        self._enter(_whole("epoch", state["epoch"], 0), int(state["batches"]), state["taken"])
+        self._move(_whole("epoch", state["epoch"], 0), int(state["batches"]), state["taken"])
+        if (loop := find_fit_loop()) is not None:
+            self._loaded_by = id(loop)
+            self._check_lightning_steps()
 
-    def _largest(self) -> list[np.ndarray]:
-        """Return batches that no epoch exceeds in padded size, longest row or rows."""
-        axes = [x for x in (self._padded(), self._tokens) if x is not None]
-        return planning.worst_batches(axes, self._planner.room, self._shares)
+    def _check_lightning_steps(self) -> None:
+        """Lightning ends a resumed epoch at `len()` steps in all, whatever the ranks were."""
+        taken, left = self._position.taken, len(self._remaining(self._position))
+        if taken and left > (allowed := len(self) - sum(steps for _, steps in taken)):
+            raise DataError(
+                f"This checkpoint is from the middle of an epoch on {taken[-1][0]} rank(s). On "
+                f"{self._world}, Lightning would take {max(allowed, 0)} of the {left} steps that "
+                f"remain, and lose the rest. Finish the epoch on {taken[-1][0]} rank(s), or resume "
+                "from a checkpoint at an epoch's end."
+            )
 
     def summary(self) -> dict[str, Any]:
         """Measure the current epoch, over all ranks.
@@ -259,8 +267,8 @@ class BucketSampler:
         {'batches': 1, 'rows': (4, 4, 4), 'padding': 0.375, 'token_padding': None,
          'repeated_pairs': 1.0, 'batches_with_copies': 0}
         """
-        later = self._planner.plan(self._epoch + 1, self._count)
-        order, spans = self._planner.plan(self._epoch, self._epoch_count)
+        later = self._planner.plan(self.epoch + 1, self._count)
+        order, spans = self._planner.plan(self.epoch, self._position.batches)
         plan = order, planning.split(spans, self._round_up(len(spans)))
         return planning.measure(plan, later, self._frames, self._tokens, self._settings["pad_to"])
 
@@ -287,6 +295,56 @@ class BucketSampler:
         from ttskit.display.reprs import summary_html
 
         return summary_html("BucketSampler", self._facts())
+
+
+def join_ranks(sampler: BucketSampler, rank: int, world_size: int) -> None:
+    """Make a sampler one of `world_size` ranks, keeping its epoch and any loaded position."""
+    if (rank, world_size) == (sampler._rank, sampler._world) and sampler._world:
+        return
+    if _whole("rank", rank, 0) >= _whole("world_size", world_size, 1):
+        raise ValueError(f"rank={rank} must be less than world_size={world_size}.")
+    items, (epoch, batches, taken, _) = sampler._items, sampler._position
+    even = items - items % int(world_size)  # the most batches that ranks can share
+    if sampler._planner.fewest > even:
+        _report_uneven(items, int(world_size), sampler._uneven)
+        even = items
+    sampler._rank, sampler._world = int(rank), int(world_size)
+    sampler._count = min(sampler._planner.usual, even)
+    sampler._move(epoch, batches if taken else 0, taken)
+
+
+def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batches:
+    """Yield from `fetch(epoch, steps)`. Each sets the position; the last ends an epoch."""
+    start = latest = sampler._position
+    steps, end = sampler._remaining(start), _Position(start.epoch + 1, sampler._count)
+    if not steps:
+        sampler._move(end.epoch)
+    passes, this, step = sampler._passes, object(), 0
+    passes.append(this)
+    try:
+        with closing(fetch(start.epoch, steps)) as batches:
+            for step, batch in enumerate(batches, 1):
+                if passes is sampler._passes:
+                    latest = end if step == len(steps) else start._replace(step=step)
+                    sampler._position = latest
+                yield batch
+    except GeneratorExit:
+        if step == 1 and len(passes) > 1 and sampler._position is latest:
+            sampler._position = start  # that was a peek from inside a loop, which goes on
+        raise
+    finally:
+        passes.remove(this)
+
+
+def latest_step(sampler: BucketSampler) -> tuple[int, int]:
+    """Return the epoch, and the place in its plan, of the last list of indices that was drawn."""
+    return sampler._latest
+
+
+def worst_batches(sampler: BucketSampler) -> list[np.ndarray]:
+    """Return batches that no epoch exceeds in padded size, longest row or rows."""
+    axes = [x for x in (sampler._padded(), sampler._tokens) if x is not None]
+    return planning.worst_batches(axes, sampler._planner.room, sampler._shares)
 
 
 def _report_uneven(items: int, world_size: int, uneven: str) -> None:

@@ -2,7 +2,9 @@ import importlib.util
 import pickle
 import random
 import runpy
+import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -221,3 +223,34 @@ def test_padding_edges():
     for tensors in (torch.ones(2, 3), torch.ones(2, 4)), ():
         with pytest.raises(ValueError, match="first axis|empty"):
             pad(*tensors)
+
+
+@pytest.mark.skipif(not find_spec("speechbrain"), reason="needs SpeechBrain")
+def test_the_real_speechbrain_takes_our_datasets_and_items(tmp_path):
+    (tmp_path / "text.txt").write_text("ab\nc\n", encoding="utf-8")
+    program = """
+import sys, torch
+from tests.benchmarks.peers import import_speechbrain
+sb = import_speechbrain()
+from ttskit.compat import speechbrain as ours
+class Tokenizer:
+    encode_as_ids = staticmethod(lambda text: [ord(letter) for letter in text])
+data = ours.construct_static_lm_data(sys.argv[1], Tokenizer, 1, 2)
+[batch] = sb.dataio.dataloader.make_dataloader(data, batch_size=2)
+assert batch.tokens_bos.data.tolist() == [[1, 97, 98], [1, 99, 0]]
+
+@ours.takes("tokens_eos")
+@ours.provides("count")
+def count(tokens):
+    yield len(tokens)
+rows, keys = {"a": {"tokens": torch.tensor([1, 7, 2])}}, ["tokens_bos", "tokens_eos", "count"]
+item = sb.dataio.dataset.DynamicItemDataset(rows, [ours.to_eos_bos, count], keys)[0]
+assert [item[key].tolist() for key in keys[:2]] == [[1, 7], [7, 2]] and item["count"] == 2
+
+theirs = sb.utils.data_pipeline
+data.add_dynamic_item(theirs.takes("tokens")(theirs.provides("count")(len)))
+sb.dataio.dataset.set_output_keys([data], ["count"])
+assert data[0] == {"count": 4}
+"""
+    command = [sys.executable, "-c", program, tmp_path / "text.txt"]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2], timeout=300)

@@ -3,11 +3,14 @@
 import os
 import warnings
 from array import array
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ttskit import text
@@ -15,8 +18,11 @@ from ttskit.collators import PAD_VALUES, Batch, Item, collate
 from ttskit.datasets.base import FileDataset, located
 from ttskit.errors import DataError
 from ttskit.files import StrPath, read_lines
+from ttskit.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
 from ttskit.parallel import find_ranks
+from ttskit.prefetcher import Resumable, Stage
 from ttskit.samplers import BucketSampler
+from ttskit.transfer import Batches
 
 
 class _Sentences:
@@ -102,7 +108,12 @@ class TextDataset(FileDataset):
         return _shifted(self._flat[self._starts[row] : self._starts[row + 1]])
 
 
-class TextStream(IterableDataset[Batch]):
+def _shared_flags() -> torch.Tensor:
+    """Return a flag for each rank, in memory that DataLoader workers share with their parent."""
+    return torch.zeros(1024, dtype=torch.bool).share_memory_()
+
+
+class TextStream(Resumable, IterableDataset[Batch]):
     """Endless batches of `TextDataset`'s items, from a file of any size.
 
     It holds `buffer` lines at a time, and batches them by length so that rows times longest row
@@ -115,6 +126,8 @@ class TextStream(IterableDataset[Batch]):
     >>> [batch["id"] for batch in islice(stream, 3)]
     [['1', '3'], ['2'], ['1', '3']]
     """
+
+    _before: dict[str, Any] | None = None  # the position before the latest batch
 
     def __init__(
         self,
@@ -148,7 +161,7 @@ class TextStream(IterableDataset[Batch]):
         }  # fmt: skip
         # `place` is the next batch of `share`: its pass, its window of lines, its number in there.
         self._position: dict[str, Any] = {"steps": 0, "workers": 1, "share": 0, "place": [0, 0, 0]}
-        self._warned = False
+        self._warned, self._read_by_workers = False, _shared_flags()
 
     def _follow_ranks(self) -> None:
         # A trainer may start the process group late, and a spawned worker has none.
@@ -159,23 +172,44 @@ class TextStream(IterableDataset[Batch]):
         self._follow_ranks()
         return vars(self)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._read_by_workers = state.get("_read_by_workers", _shared_flags()).share_memory_()
+
+    def _iterate(self, stage: Stage) -> Batches:
+        restore_skipped_state(find_fit_loop(), self)
+        positions: deque[dict[str, Any]] = deque()
+        with closing(stage(self._read(self._position, positions))) as batches:
+            for batch in batches:
+                self._before, self._position = self._position, positions.popleft()
+                yield batch
+
+    def _warn_if_read_by_workers(self, result: str) -> None:
+        if self._read_by_workers[self._rank % len(self._read_by_workers)]:
+            warnings.warn(
+                f"DataLoader workers have read copies of this TextStream, so {result}. Keep one "
+                "iterator and save it with torchdata's StatefulDataLoader, or use Prefetcher.",
+                stacklevel=3,
+            )
+
+    def _read(self, at: dict[str, Any], positions: deque[dict[str, Any]]) -> Batches:
+        """Yield the batches from `at` on, and append the position after each to `positions`."""
         self._follow_ranks()
         info, world_size = get_worker_info(), self._settings["world_size"]
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        share, at = worker * world_size + self._rank, self._position
+        share = worker * world_size + self._rank
+        if worker == 0:
+            self._warn_if_read_by_workers("this pass cannot go on where the last one stopped")
+            self._read_by_workers[self._rank % len(self._read_by_workers)] = bool(info)
         if at["steps"] and at["workers"] != workers:
             raise ValueError(f"The stream was read by {at['workers']} workers, not {workers}.")
         # Another rank's place means nothing here, so its steps are counted off from the start.
         place, done = (at["place"], at["steps"]) if at["share"] == share else ([0, 0, 0], 0)
         for steps, (after, items) in enumerate(self._plan(share, workers, place), done + 1):
             if steps > at["steps"]:
-                self._position = {
-                    "steps": steps,
-                    "workers": workers,
-                    "share": share,
-                    "place": after,
-                }
+                positions.append(
+                    {"steps": steps, "workers": workers, "share": share, "place": after}
+                )
                 yield collate([{"id": str(number), **_shifted(ids)} for number, ids in items])
 
     def _plan(self, share: int, workers: int, start: list[int]) -> Iterator[tuple[list[int], Any]]:
@@ -231,17 +265,22 @@ class TextStream(IterableDataset[Batch]):
         Workers read their own copies, so with workers use torchdata's `StatefulDataLoader`.
         """
         self._follow_ranks()
-        return {"version": 1, **self._settings, **self._position}
+        if not get_worker_info():
+            self._warn_if_read_by_workers("this state does not count their batches")
+        position = holds_a_batch(find_fit_loop()) and self._before or self._position
+        return {"version": 1, **self._settings, **position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`. Another file, tokenizer or setting is refused."""
-        for name, value in self.state_dict().items():
-            if name not in self._position and state.get(name) != value:
+        self._follow_ranks()
+        for name, value in {"version": 1, **self._settings}.items():
+            if state.get(name) != value:
                 raise DataError(
                     f"This state has {name} {state.get(name)}, but the stream has {value}. "
                     "Restore that, or start afresh."
                 )
         self._position = {name: state[name] for name in self._position}
+        self._read_by_workers.zero_()
 
     def __repr__(self) -> str:
         cap, steps = self._settings["max_tokens"], self._position["steps"]

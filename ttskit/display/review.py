@@ -2,16 +2,14 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from ttskit.auditing import Report
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
-from ttskit.files import StrPath, read_text, write_atomic
+from ttskit.files import StrPath, file_lock, local_path, read_text, write_atomic
 
 _HEADER = {"format": "ttskit review", "version": 1}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
@@ -31,7 +29,7 @@ class Review:
     """
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).resolve()
+        self.path = local_path(path).resolve()
         self.decisions = self._read()
 
     def keep(self, id: str) -> None:
@@ -109,7 +107,7 @@ class Review:
         self._check(id, change or {})
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # Reading again under the lock keeps what another notebook has saved meanwhile.
-        with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+        with file_lock(self.path.with_name(f".{self.path.name}.lock")):
             decisions = self._read()
             old = decisions.pop(id, {})
             if change:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate, default_convert
 
-from ttskit.prefetcher import map_tensors
+from ttskit.transfer import map_tensors, pin
 
 
 class PaddedData(NamedTuple):
@@ -102,7 +102,7 @@ class PaddedBatch:
 
     def pin_memory(self) -> "PaddedBatch":
         """Pin the tensors in place, and return the batch."""
-        return self._change(torch.Tensor.pin_memory)
+        return self._change(pin)
 
     def _change(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "PaddedBatch":
         for key in self._moving:

@@ -4,15 +4,25 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from torch.utils.data import Dataset
 
 Keys = Iterable[str] | Mapping[str, str] | None
+_Item: Any = object
+_Dataset: Any = Dataset
+# SpeechBrain recognises datasets and items by their class, so ours derive from its where it runs.
+if "speechbrain" in sys.modules or (find_spec("speechbrain") and find_spec("torchaudio")):
+    with suppress(ImportError, OSError, AttributeError):  # as a mismatched torchaudio raises
+        from speechbrain.dataio import dataset
+        from speechbrain.utils import data_pipeline
+
+        _Item, _Dataset = data_pipeline.DynamicItem, dataset.DynamicItemDataset
 
 
-class DynamicItem:
+class DynamicItem(_Item):
     """A function with the keys that it takes and provides. It keeps no state between calls."""
 
     def __init__(self, func: Callable[..., Any], takes: Any = (), provides: Any = ()) -> None:
@@ -23,6 +33,13 @@ class DynamicItem:
 
     def __call__(self, *args: Any) -> Any:
         return self.func(*args)
+
+    def next_provides(self) -> list[Any]:
+        """Return the keys that SpeechBrain's pipeline zips with the result of one call."""
+        if not all(isinstance(key, str) for key in self.provides):
+            raise TypeError("For a yield of several keys, use SpeechBrain's own @provides.")
+        # It takes the result whole if there is one key, so a generator gets a spare one.
+        return [*self.provides, *[None] * inspect.isgeneratorfunction(self.func)]
 
     def __reduce__(self) -> Any:
         # A decorated function has lost its name to this object, so only this can be found by it.
@@ -62,7 +79,7 @@ def provides(*output_keys: Any) -> Callable[[Any], DynamicItem]:
     return _decorator("provides", output_keys)
 
 
-class DynamicItemDataset(Dataset[dict[str, Any]]):
+class DynamicItemDataset(_Dataset):
     """A dataset of `data`, from id to static values, that returns the output keys alone.
 
     >>> double = {"func": lambda x: 2 * x, "takes": "x", "provides": "y"}
@@ -86,6 +103,8 @@ class DynamicItemDataset(Dataset[dict[str, Any]]):
 
     def add_dynamic_item(self, func: Any, takes: Any = None, provides: Any = None) -> None:
         """Add a decorated function, or a plain one with its keys."""
+        if _Item is not object and isinstance(func, _Item) and not isinstance(func, DynamicItem):
+            func = DynamicItem(func.func, func.takes, func.provides)  # by SpeechBrain's decorators
         if not isinstance(func, DynamicItem):
             func = DynamicItem(func, takes, provides)
         elif takes is not None or provides is not None:
