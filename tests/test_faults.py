@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import tempfile
 import threading
@@ -15,10 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from filelock import FileLock
 from torch.utils.data import DataLoader
 
 import ttskit as tk
 from tests.benchmarks.harness import anonymous_mb
+from tests.test_docs import BLOCK, ROOT, read
 from tests.toys import assert_all_same, make_items, tone_corpus
 
 STRESS = bool(os.environ.get("TTSKIT_STRESS"))
@@ -45,17 +49,32 @@ def write_when_told(pipe, *arguments):
     pipe.send("done")
 
 
+def run_the_readme(pipe, folder):
+    os.chdir(folder)
+    first, job = (block[1] for block in BLOCK.finditer(read(ROOT / "README.md")))
+    exec(first.replace("demo_corpus()", "demo_corpus()[:120]"), names := {})
+    torch.optim.AdamW([torch.ones(1)])  # imports are not worth interrupting
+    torch.manual_seed(0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        pipe.send("ready")
+        exec(job, names)
+        pipe.send(names["model"].weight.tolist())
+
+
 @pytest.fixture(scope="module")
 def start():
     """Call it for a process that is ready to write, and the pipe that tells it to."""
     quick = "forkserver" in multiprocessing.get_all_start_methods()
     context = multiprocessing.get_context("forkserver" if quick else "spawn")
     if quick:
-        context.set_forkserver_preload([__name__, "ttskit.preparing", "soundfile", "pandas"])
+        context.set_forkserver_preload(
+            [__name__, "ttskit.preparing", "soundfile", "pandas", "torch._dynamo"]
+        )
 
-    def start(*arguments):
+    def start(*arguments, target=write_when_told):
         ours, theirs = context.Pipe()
-        process = context.Process(target=write_when_told, args=(theirs, *arguments), daemon=True)
+        process = context.Process(target=target, args=(theirs, *arguments), daemon=True)
         process.start()
         theirs.close()
         ours.recv()
@@ -123,6 +142,28 @@ def test_a_kill_leaves_the_old_store_or_the_new_one(writer, audio, clean, start,
     print(f"\n{writer}: {KILLS} kills left {counts}; no item was lost or wrong")
 
 
+@posix_only
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
+def test_the_readmes_job_finishes_after_stops(start, tmp_path, stop):
+    def run(folder, seconds=None):
+        folder.mkdir(exist_ok=True)
+        process, pipe = start(folder, target=run_the_readme)
+        began = time.perf_counter()
+        if not pipe.poll(seconds):
+            os.kill(process.pid, getattr(signal, stop))
+        result = None if seconds is not None else (pipe.recv(), time.perf_counter() - began)
+        process.join()
+        return result
+
+    expected, duration = run(tmp_path / "whole")
+    rng = random.Random(0)
+    for trial in range(KILLS // 2 + 1):
+        for share in (0.4, 1):  # the first stop tends to fall in the export
+            run(tmp_path / str(trial), rng.uniform(0, share * duration))
+        assert run(tmp_path / str(trial))[0] == expected
+    print(f"\nThe README's job: {2 * trial + 2} stops by {stop}, and always the same weights")
+
+
 def test_two_writers_take_turns(writer, audio, clean, start, tmp_path):
     folder = tmp_path / "shared"
     write(writer, folder, audio, 0)
@@ -180,6 +221,79 @@ def test_a_read_only_store_opens_but_does_not_change(writer):
             assert_all_same(tk.open_store(folder), old)
             if writer == "prepare":  # up to date, so there is nothing to write
                 assert_all_same(write(writer, folder, audio, 0), old)
+
+
+@posix_only
+def test_a_second_user_never_writes_without_the_lock(writer):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chmod(scratch, 0o755)
+        folder, audio = Path(scratch, "store"), Path(scratch, "audio")
+        tone_corpus(audio, 4)
+        folder.mkdir()
+        folder.chmod(0o777)
+        old, user = write(writer, folder, audio, 0), os.geteuid()
+        (theirs := folder / f"{'0' * 32}.arrow").touch()  # the first user is writing again
+        with FileLock(folder / ".lock"):
+            assert (folder / ".lock").stat().st_mode & 0o777 == 0o666  # so others can wait
+            (folder / ".lock").chmod(0o444)  # as an earlier release or a strict umask leaves it
+            os.seteuid(user or 65_534)
+            try:
+                with pytest.raises(PermissionError, match=rf"{folder}: \.lock.*Get permission"):
+                    write(writer, folder, audio, 1)
+                if writer == "prepare":
+                    assert_all_same(write(writer, folder, audio, 0), old)
+            finally:
+                os.seteuid(user)
+        assert theirs.exists()
+
+
+@posix_only
+def test_a_file_system_without_locks_is_named(writer, audio, clean, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(OSError, match=f"{clean[0].path}.*No locks available"):
+        write(writer, clean[0].path, audio, 1)
+
+
+def test_running_out_of_maps_is_not_taken_for_damage(writer, audio, clean, monkeypatch):
+    def refuse(_):
+        raise OSError("Memory mapping file failed: Cannot allocate memory")
+
+    monkeypatch.setattr("pyarrow.memory_map", refuse)
+    for call in (tk.open_store, lambda folder: write(writer, folder, audio, 0)):
+        with pytest.raises(OSError, match=f"{clean[0].path}.*vm.max_map_count"):
+            call(clean[0].path)
+
+
+def test_a_store_opens_although_it_changes_and_changes_back(tmp_path, monkeypatch):
+    import pyarrow
+
+    memory_map, first = pyarrow.memory_map, tk.write_store(tmp_path, [{"x": 1}])
+
+    def map_amid_two_writes(path):
+        monkeypatch.setattr(pyarrow, "memory_map", memory_map)
+        tk.write_store(tmp_path, [{"x": 2}])
+        try:
+            return memory_map(path)
+        finally:
+            tk.write_store(tmp_path, [{"x": 1}])
+
+    monkeypatch.setattr(pyarrow, "memory_map", map_amid_two_writes)
+    assert tk.open_store(tmp_path).fingerprint == first.fingerprint
+
+
+def test_windows_asks_to_close_a_store_that_needs_repair(tmp_path, monkeypatch):
+    def replace(draft, path):
+        error = PermissionError(errno.EACCES, "Access is denied", str(draft), None, str(path))
+        error.winerror = 5
+        raise error
+
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(PermissionError, match="close it") as caught:
+        tk.write_store(tmp_path, [{"x": 1}])
+    assert "Make room" not in str(caught.value)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

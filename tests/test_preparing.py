@@ -1,4 +1,6 @@
+import builtins
 import dataclasses
+import errno
 import json
 import os
 import shutil
@@ -214,7 +216,7 @@ def test_bad_audio_is_named_or_skipped(corpus, out, computed, damage, cause):
         computed()
         with pytest.warns(UserWarning, match="1 of 8 rows"):
             store = tk.prepare(corpus, out, errors="skip")
-    assert len(store) == 7 and cause in store.skipped[0] and computed() == []
+    assert len(store) == 7 and cause in store.skipped[0] and computed() == ["t5"]
     with pytest.raises(tk.DataError, match=cause):
         tk.prepare(corpus, out)
 
@@ -359,3 +361,90 @@ def test_words_never_join_a_table_of_phones(data):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes")
 def test_a_folder_whose_name_is_not_utf8(corpus, tmp_path):
     assert len(tk.prepare(corpus, tmp_path / os.fsdecode(b"caf\xe9"))) == 8
+
+
+def test_a_passing_read_error_is_tried_again(corpus, out, monkeypatch):
+    def flaky(path, *arguments, real=open, **options):
+        if path == corpus[3]["audio"]:
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning) as caught:
+        patch.setattr(builtins, "open", flaky)
+        assert len(tk.prepare(corpus, out, errors="skip")) == 7
+    assert "cannot be read: Input/output error" in str(caught[0].message)
+    assert "Save it as" not in str(caught[0].message)
+    assert_all_same(tk.prepare(corpus, out, errors="skip"), tk.prepare(corpus))
+
+
+def test_waves_take_their_rate_from_the_first_usable_row(corpus):
+    Path(corpus[0]["audio"]).unlink()
+    with pytest.warns(UserWarning, match="1 of 8 rows"):
+        store = tk.prepare(corpus, mel=None, wave=True, errors="skip")
+    assert (len(store), store.recipe["sample_rate"]) == (7, 22_050)
+
+
+def test_shards_of_waves_are_bounded_by_bytes(tmp_path, out, monkeypatch):
+    monkeypatch.undo()
+    path = write_tone(tmp_path / "a.wav", seconds=10, rate=48_000)  # 1.9 MB as floats
+    corpus = tk.Corpus({"id": list(map(str, range(40))), "audio": path, "text": "a"})
+    tk.prepare(corpus, out, mel=None, wave=True)
+    assert 20e6 < max(path.stat().st_size for path in out.iterdir()) < 36e6
+
+
+def test_changed_items_keep_the_types_of_their_store(corpus, out, tmp_path):
+    half = tk.prepare(corpus, dtype="float16")
+    changed = tk.write_store(out, (item | {"text": "b"} for item in half), like=half)
+    copy = tk.write_store(tmp_path / "copy", half)
+    assert len(tk.open_store([half.path, changed.path, copy.path])) == 24
+    assert copy.fingerprint == half.fingerprint
+    wide = tk.write_store(tmp_path / "wide", [{"codes": [[1]]}, {"codes": [[70_000]]}])
+    assert len(tk.open_store([wide.path, tk.write_store(tmp_path / "part", wide[:1]).path])) == 3
+    with pytest.raises(tk.DataError, match="'mel' is too large for float16"):
+        tk.write_store(out, [half[0] | {"mel": half[0]["mel"] * 1e6}], like=half)
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/store", Path("gs://bucket/store")])
+def test_a_url_is_refused_wherever_a_path_goes(corpus, url, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    calls = [
+        lambda: tk.prepare(corpus, url), lambda: tk.write_store(url, [{"x": 1}]),
+        lambda: corpus.export(url), lambda: corpus.write(url), lambda: tk.open_store(url),
+        lambda: tk.read_corpus(url), lambda: tk.Review(url), lambda: tk.latest_checkpoint(url),
+    ]  # fmt: skip
+    (tmp_path / "list.txt").write_text("s3://bucket/a.wav|One.\n", encoding="utf-8")
+    for remote in tk.read_corpus(tmp_path / "list.txt"), corpus.with_columns(audio=url):
+        calls.append(lambda remote=remote: tk.prepare(remote))
+    for call in calls:
+        with pytest.raises(tk.DataError, match=r"s3?:/+bucket/\S+ is a URL.*[Mm]ount"):
+            call()
+    assert not os.listdir()
+
+
+def test_a_file_of_another_size_is_redone_whatever_its_time(corpus, out):
+    tk.prepare(corpus, out)
+    before = os.stat(path := corpus[0]["audio"])
+    write_tone(Path(path), seconds=1)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert tk.prepare(corpus, out).lengths("mel")[0] == 86
+
+
+def test_a_new_version_of_the_mel_is_computed_again(corpus, computed, monkeypatch):
+    tk.prepare(corpus)
+    computed()
+    monkeypatch.setattr("ttskit.mel.VERSION", 99)
+    assert tk.prepare(corpus).recipe["extractors"]["mel"] == 99 and len(computed()) == 8
+
+
+def test_unvoiced_frames_count_in_no_mean_of_pitch(tmp_path):
+    pytest.importorskip("parselmouth")
+    soundfile = pytest.importorskip("soundfile")
+    tone = 0.3 * np.sin(2 * np.pi * 200 * np.arange(40 * 256) / 22_050)
+    soundfile.write(tmp_path / "a.wav", np.pad(tone, (0, 60 * 256)), 22_050)
+    corpus = tk.Corpus({"audio": [tmp_path / "a.wav"], "text": "ab"})
+    store = tk.prepare(corpus, pitch=True, durations=[[80, 20]])  # half voiced; unvoiced
+    assert store[0]["token_pitch"].tolist() == pytest.approx([200, 0], rel=0.01)
+    assert [store.stats(name)[0] for name in ("pitch", "token_pitch")] == pytest.approx(
+        [200] * 2, rel=0.01
+    )

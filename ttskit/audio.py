@@ -3,9 +3,10 @@
 import io
 import os
 import re
+import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ttskit.errors import DataError
+from ttskit.files import URL
 
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
@@ -26,8 +28,8 @@ _parquet_lock = threading.Lock()
 
 
 class AudioError(DataError):
-    """Audio that cannot be used. `kind` is one of "missing", "empty", "undecodable",
-    "truncated", "non-finite", "too long", "bad segment" and "channels cancel"."""
+    """Audio that cannot be used. `kind` is one of "missing", "unreadable", "empty",
+    "undecodable", "truncated", "non-finite", "too long", "bad segment" and "channels cancel"."""
 
     def __init__(self, message: str, kind: str = "undecodable") -> None:
         super().__init__(message)
@@ -139,17 +141,24 @@ def _truncated(source: str, evidence: str) -> AudioError:
     return AudioError(f"{source} is truncated: {evidence}. Copy it again.", "truncated")
 
 
+def _check_file(source: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        if stat.S_ISREG(os.stat(source_file(source)).st_mode):
+            return
+    problem = f"no audio file at {source or 'an empty path'}. Correct the path (letter case counts)"
+    if re.match(URL, source):
+        problem = f"{source} is a URL, and only local files are read. Download or mount the audio"
+    raise AudioError(
+        f"{problem}, or give read_corpus the folder that holds the audio as root=.", "missing"
+    )
+
+
 @contextmanager
 def _open(source: str) -> Iterator[tuple[Any, bool]]:
     """Yield an open sound file, and whether its header lacks the length."""
-    if not os.path.isfile(source_file(source)):
-        raise AudioError(
-            f"no audio file at {source or 'an empty path'}. Correct the path (letter case "
-            "counts), or give read_corpus the folder that holds the audio as root=.",
-            "missing",
-        )
     row = _PARQUET_ROW.fullmatch(source)
     try:
+        _check_file(source)
         data = _embedded(row[1], row[2], int(row[3])) if row else None
         if not (os.path.getsize(source) if data is None else data):
             raise AudioError(f"{source} is empty audio (0 bytes). Copy it again.", "empty")
@@ -170,6 +179,12 @@ def _open(source: str) -> Iterator[tuple[Any, bool]]:
         raise
     except (RuntimeError, OSError, ValueError, TypeError, LookupError) as error:
         cause = str(getattr(error, "error_string", error)).rstrip(".")
+        if getattr(error, "errno", None) or "system error" in cause.lower():
+            cause = getattr(error, "strerror", cause)
+            message = (
+                f"{source} cannot be read: {cause}. Check the disk and the file's permissions."
+            )
+            raise AudioError(message, "unreadable") from error
         if "lost sync" in cause:
             raise _truncated(source, "its FLAC stream breaks off") from error
         raise AudioError(

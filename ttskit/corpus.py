@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from ttskit import audio
 from ttskit.errors import DataError
-from ttskit.files import StrPath
+from ttskit.files import URL, StrPath, local_path
 from ttskit.parallel import progress, thread_pool
 
 STRINGS = ("id", "audio", "text", "speaker", "language")
@@ -99,7 +100,9 @@ def _is_scalar(value: object) -> bool:
 def _to_arrow(name: str, values: Any) -> Any:
     if name == "audio":
         paths = values.to_pylist() if hasattr(values, "to_pylist") else values
-        return pa.array([os.path.abspath(path) if path else "" for path in paths], pa.string())
+        paths = [os.fspath(path or "") for path in paths]
+        whole = [p if not p or re.match(URL, p) else os.path.abspath(p) for p in paths]
+        return pa.array(whole, pa.string())
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if not hasattr(values, "__array__"):
@@ -316,16 +319,16 @@ class Corpus:
     def write(self, path: StrPath, *, format: str | None = None) -> Path:
         """Write a manifest to a file, or into a folder, and return its path.
 
-        `format` is "csv", "ljspeech", "filelist", "nemo" or "lhotse"; by default the file's name
-        tells, or it is CSV. What the format cannot hold is refused, and a warning names any
-        further columns that it leaves out.
+        `format` is "csv", "xlsx", "parquet", "ljspeech", "filelist", "nemo" or "lhotse"; by
+        default the file's name tells, or it is CSV. What the format cannot hold is refused, and a
+        warning names any further columns that it leaves out.
 
         >>> Corpus({"audio": ["wavs/a.wav"], "text": ["One."]}).write(".", format="ljspeech").name
         'metadata.csv'
         """
         from ttskit.formats import writers
 
-        return writers.write(self, Path(path).expanduser(), format)
+        return writers.write(self, local_path(path), format)[0]
 
     def export(
         self,
@@ -341,10 +344,9 @@ class Corpus:
         `sample_rate` (Hz) is needed if the clips' rates differ. `trim_db=40` cuts ends that are
         40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
         """
-        from ttskit.formats import writers
+        from ttskit.formats.export import export
 
-        folder = Path(os.path.abspath(os.path.expanduser(folder)))
-        return writers.export(self, folder, format, sample_rate, trim_db, level_db)
+        return export(self, local_path(folder), format, sample_rate, trim_db, level_db)
 
     def _facts(self) -> list[str]:
         counts = {"utterance": len(self)}

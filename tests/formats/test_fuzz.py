@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import ttskit as tk
@@ -130,6 +130,9 @@ def test_lhotse_pairs(tmp_path_factory, spoken, recordings, errors):
 
 
 @given(st.sampled_from(["csv", "filelist", "ljspeech"]), st.lists(texts, min_size=1, max_size=3))
+@example("csv", ["One"])
+@example("filelist", ["One"])
+@example("ljspeech", ["One"])
 def test_a_writer_keeps_the_text_or_refuses(tmp_path_factory, format, words):
     folder = tmp_path_factory.mktemp("fuzz")
     paths = [folder / "wavs" / f"{i}.wav" for i in range(len(words))]
@@ -137,6 +140,7 @@ def test_a_writer_keeps_the_text_or_refuses(tmp_path_factory, format, words):
         path = tk.Corpus({"audio": paths, "text": words}).write(folder, format=format)
     except tk.DataError:
         assert not list(folder.iterdir())
+        assert not all(word.strip().isalpha() for word in words)
     else:
         copy = tk.read_corpus(path, format=format)["text"]
         assert [

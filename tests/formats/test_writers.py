@@ -1,4 +1,9 @@
 import csv
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,3 +154,119 @@ def test_the_files_name_tells_the_format(tmp_path, name, start):
     audio = write_tone(tmp_path / "a.wav")
     path = tk.Corpus({"audio": [audio], "text": ["One."]}).write(tmp_path / name)
     assert path.read_text(encoding="utf-8").startswith(start.replace("AUDIO", audio))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("c.parquet", b"PAR1"), ("c.xlsx", b"PK"), ("c.tsv", b"id\t"), ("validated.tsv", b"id\t")],
+)
+def test_a_table_is_written_in_the_format_of_its_name(corpus, tmp_path, name, start):
+    if name.endswith("xlsx"):
+        pytest.importorskip("openpyxl")
+    rich = corpus.with_columns(speaker=["007", 'a "b"', ""], take=[1, 2, 3], end=[0.3, None, 0.5])
+    path = rich.write(tmp_path / name)
+    assert path.read_bytes().startswith(start)
+    assert_equal(tk.read_corpus(path), rich, "take")
+
+
+def test_a_name_that_would_mislead_is_refused(corpus, tmp_path):
+    with pytest.raises(ValueError, match="not a name for format='csv'"):
+        corpus.write(tmp_path / "c.parquet", format="csv")
+    with pytest.raises(ValueError, match="'kaldi', which is only read"):
+        corpus.write(tmp_path / "wav.scp")
+
+
+@pytest.mark.parametrize("text", ["\t=1+1", "\r=1+1", "\n\t@A1"])
+def test_a_formula_behind_white_space_stays_text(corpus, tmp_path, text):
+    path = corpus.with_columns(text=text).write(tmp_path / "copy.csv")
+    with open(path, encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file))[1][2] == f" {text.strip()}"
+
+
+def test_a_sheet_holds_no_formula(corpus, tmp_path):
+    sheet = pytest.importorskip("openpyxl").load_workbook(corpus.write(tmp_path / "c.xlsx")).active
+    assert (sheet["C3"].value, sheet["C3"].data_type) == ("=1+1", "s")
+
+
+@pytest.mark.parametrize("name", ["spk", "lang", "path", "sentence"])
+@pytest.mark.parametrize("file", ["c.json", "cuts.jsonl", "c.parquet"])
+def test_a_vector_may_be_named_like_another_column(corpus, tmp_path, name, file):
+    copy = tk.read_corpus(corpus.with_columns(**{name: np.eye(3)}).write(tmp_path / file))
+    assert_equal(copy, corpus)
+    assert copy[1][name] == [0, 1, 0]
+
+
+def test_a_column_that_would_move_the_audio_is_named(corpus, tmp_path):
+    with pytest.raises(tk.DataError, match="the column 'offset' back as 'start'"):
+        corpus.with_columns(offset=0.25).write(tmp_path / "copy.csv")
+
+
+def test_a_failed_read_back_shows_its_cause_where_open_files_cannot_go(
+    corpus, tmp_path, monkeypatch
+):
+    def unlink(path, missing_ok=False):
+        raise PermissionError(errno.EACCES, "used by another process")
+
+    with monkeypatch.context() as patch, pytest.raises(tk.DataError, match="the id 'other'"):
+        patch.setattr(
+            Path,
+            "unlink",
+            lambda p, real=Path.unlink, **k: (unlink if p.exists() else real)(p, **k),
+        )
+        corpus.with_columns(id=["a", "other", "c"]).write(tmp_path / "copy.txt")
+
+
+def test_an_export_is_a_source_of_the_corpus_that_it_returns(corpus, tmp_path):
+    new = corpus.export(tmp_path / "out")
+    with pytest.raises(tk.DataError, match="is a source of this corpus"):
+        new[:2].write(tmp_path / "out")
+    assert len(tk.read_corpus(tmp_path / "out")) == 3
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_an_interrupted_export_leaves_things_as_they_were(corpus, tmp_path, monkeypatch, existed):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    if existed:
+        (tmp_path / "out").mkdir()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(soundfile, "write", interrupt)
+        corpus.export(tmp_path / "out")
+    assert (tmp_path / "out").exists() == existed
+    corpus.export(tmp_path / "out")
+    assert sorted(os.listdir(tmp_path / "out")) == ["metadata.csv", "wavs"]
+
+
+def test_awkward_ids_get_safe_file_names(corpus, tmp_path):
+    for number, ids in enumerate([["..", "con", "x" * 270], ["NUL.1", "é" * 135, "x" * 270 + "y"]]):
+        corpus.with_columns(id=ids).export(folder := tmp_path / str(number))
+        copy = tk.read_corpus(folder)
+        assert copy["id"].tolist() == ids and copy["seconds"].tolist() == [1, 1, 1]
+        for name in os.listdir(folder / "wavs"):
+            assert len(name) < 120 and name.split(".")[0].lower() not in ("", "con", "nul")
+    with pytest.raises(tk.DataError, match="id 'con'.*not a safe file name"):
+        corpus.with_columns(id=["a", "con", "c"]).export(tmp_path / "lj", format="ljspeech")
+
+
+def test_an_export_under_an_ascii_locale(corpus, tmp_path):
+    program = (
+        "import ttskit as tk\n"
+        "tk.read_corpus('metadata.csv')[:1].with_columns(id='\\xe9').export('out')\n"
+        "assert tk.read_corpus('out')['seconds'].tolist() == [1]"
+    )
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=ascii_only, check=True)
+
+
+def test_a_full_disk_names_the_row_and_the_cause(corpus, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="id 'a'.*File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            corpus.export(tmp_path / "out")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "out").exists()

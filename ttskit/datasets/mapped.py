@@ -16,7 +16,14 @@ import torch
 
 from ttskit.buffers import BufferPool
 from ttskit.collators import FEATURES, Batch, Item, on_frame_axis, round_up, wide
-from ttskit.datasets.shards import Field, map_file, read_columns, read_manifest, step_bytes
+from ttskit.datasets.shards import (
+    MANIFEST,
+    Field,
+    map_file,
+    read_columns,
+    read_manifest,
+    step_bytes,
+)
 from ttskit.errors import DataError
 
 _SMALL = 2**18  # bytes of a padded field, below which the cost of a call outweighs the copy
@@ -191,17 +198,22 @@ def _entries(manifest: dict[str, Any]) -> list[dict[str, Any]]:
     return [manifest["index"], *manifest["shards"]]
 
 
+def _stamp(folder: Path) -> tuple[int, int] | None:
+    """Tell two manifests apart even if they have the same text."""
+    status = path.stat() if (path := folder / MANIFEST).is_file() else None
+    return status and (status.st_ino, status.st_mtime_ns)
+
+
 def _map_folder(folder: Path) -> tuple[dict[str, Any], dict[Path, pa.Buffer]]:
-    manifest, files = read_manifest(folder), {}
+    stamp, manifest, files = _stamp(folder), read_manifest(folder), {}
     for entry in _entries(manifest):
         path = folder / entry["file"]
         try:
             files[path] = map_file(path)
-        except OSError as error:
-            if read_manifest(folder) != manifest:  # replaced while it was being opened
+        except FileNotFoundError:
+            if path.exists() or _stamp(folder) != stamp:  # replaced while it was being opened
                 return _map_folder(folder)
-            cause = "is missing" if not path.exists() else f"cannot be read ({error})"
-            raise DataError(f"{path} {cause}. {_REPAIR}") from None
+            raise DataError(f"{path} is missing. {_REPAIR}") from None
         if files[path].size != entry["bytes"]:
             raise DataError(
                 f"{path} has {files[path].size:,} bytes instead of {entry['bytes']:,}: "

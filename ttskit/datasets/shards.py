@@ -31,18 +31,23 @@ def describe(value: Any) -> Field:
     return {"kind": "json" if kind == "other" else kind}
 
 
-def check_item(item: Mapping[str, Any], index: int, fields: Mapping[str, Field]) -> dict[str, Any]:
-    """Return a copy of an item in the types that are stored, or refuse it."""
+def check_item(
+    item: Mapping[str, Any], index: int, fields: Mapping[str, Field], model: Mapping[str, Field]
+) -> dict[str, Any]:
+    """Return a copy of an item in the types that are stored, or refuse it.
+
+    Floats take the type that they have in `model`, the fields of the store that they came from.
+    """
     checked = {}
     for name, field in fields.items():
         try:
-            checked[name] = _check_value(name, item[name], field)
+            checked[name] = _check_value(name, item[name], field, model.get(name, {}).get("dtype"))
         except (TypeError, ValueError) as error:
             raise DataError(f"{name_item(item, index)}: {name!r} {error}") from None
     return checked
 
 
-def _check_value(name: str, value: Any, field: Field) -> Any:
+def _check_value(name: str, value: Any, field: Field, dtype: str | None) -> Any:
     if field["kind"] == "json":
         try:
             return json.dumps(value, default=lambda array: array.tolist())
@@ -65,6 +70,10 @@ def _check_value(name: str, value: Any, field: Field) -> Any:
         raise ValueError("is too large for int64. Store it as a string.")
     if array.dtype.kind in "iu":
         return array.astype(np.int64, copy=False)
+    if array.dtype.kind == "f" and dtype and dtype.startswith("float"):
+        if np.abs(array[np.isfinite(array)]).max(initial=0) > np.finfo(dtype).max:
+            raise ValueError(f"is too large for {dtype}, its type in like=. Rename the field.")
+        return array.astype(dtype, copy=False)
     return array.astype(np.float32) if name in _FLOATS and array.itemsize > 4 else array
 
 
@@ -138,8 +147,18 @@ def name_by_content(data: Any) -> str:
 
 def map_file(path: Path) -> pa.Buffer:
     """Map a file. Unlike Python's mmap this holds no descriptor, of which there may be 256."""
-    with pa.memory_map(os.fsencode(path)) as file:
-        return file.read_buffer()
+    try:
+        with pa.memory_map(os.fsencode(path)) as file:
+            return file.read_buffer()
+    except FileNotFoundError:
+        raise
+    except OSError as error:  # nothing is wrong with the file, so it must not be made again
+        raise OSError(
+            f"Cannot map {path}: {error}. If memory is not short, the process may have used up its "
+            "maps: open fewer stores at once, or raise vm.max_map_count."
+            if "memory" in str(error).lower()
+            else f"Cannot read {path}: {error}."
+        ) from error
 
 
 def read_columns(data: pa.Buffer) -> tuple[pa.RecordBatch, dict[str, Field]]:

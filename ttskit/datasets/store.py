@@ -18,7 +18,7 @@ from ttskit.datasets.mapped import MappedStore
 from ttskit.datasets.recipe import Recipe, differences, merge
 from ttskit.datasets.shards import name_by_content
 from ttskit.errors import DataError
-from ttskit.files import StrPath
+from ttskit.files import StrPath, local_path
 
 
 class Store:
@@ -216,7 +216,7 @@ def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
         raise ValueError("open_store takes one or more folders, such as each store's .path.")
-    mapped = MappedStore([Path(path).expanduser().resolve() for path in given])
+    mapped = MappedStore([local_path(path).resolve() for path in given])
     joined = {key: mapped.manifests[0][key] for key in ("recipe", "pad_values")}
     for folder, manifest in zip(mapped.folders[1:], mapped.manifests[1:]):
         found = [line for key in joined for line in differences(joined[key], manifest[key])]

@@ -5,12 +5,13 @@ import errno
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from ttskit.collators import check_fields, find_pad_values, plain
 from ttskit.datasets import shards
@@ -18,13 +19,18 @@ from ttskit.datasets.recipe import Recipe, differences
 from ttskit.datasets.shards import Field
 from ttskit.datasets.store import Store, open_store
 from ttskit.errors import DataError
-from ttskit.files import StrPath, write_atomic
+from ttskit.files import StrPath, file_lock, local_path, write_atomic
 from ttskit.parallel import progress
 
 SHARD_BYTES = 2**25
 _LOCK = ".lock"
 _OURS = re.compile(rf"{shards.FILE_NAME.pattern}|\.[0-9a-f]{{32}}\.tmp")
-_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+_FIXES = {
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Get permission to write there"),
+    **dict.fromkeys((errno.ENOSPC, errno.EFBIG, errno.EDQUOT), "Make room"),
+    errno.ENOLCK: "Turn on this file system's locks",
+}
+_IN_USE = (5, 32, 1224)  # Windows refuses to replace a file that is open or mapped
 
 
 def write_store(
@@ -46,15 +52,17 @@ def write_store(
     >>> store.lengths("mel"), store[0]["mel"].dtype
     (array([3, 5]), dtype('float32'))
     """
-    folder = Path(path).expanduser().resolve()
+    folder = local_path(path).resolve()
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
     pads = {**find_pad_values(origin), **(pad_values or {})}
+    model = origin._mapped.fields if isinstance(origin, Store) else {}
     total = len(items) if isinstance(items, Sized) else None
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
         items = map(items.__getitem__, range(total))  # many datasets raise no IndexError
-    with claim(folder) as old, progress("Writing", total) as bar:
-        if old and not overwrite:
+    with claim(folder) as ours, progress("Writing", total) as bar:
+        ours.require_lock()
+        if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
         names: list[str] = []
         held, size = [], 0
@@ -62,7 +70,7 @@ def write_store(
             if index == 0:
                 first, fields = item, find_fields(item, pad_values or ())
             check_fields(item, index, first)
-            held.append(shards.check_item(item, index, fields))
+            held.append(shards.check_item(item, index, fields, model))
             size += sum(200 + getattr(v, "nbytes", 0) for v in held[-1].values())  # in memory
             if size >= SHARD_BYTES * (1 + len(names) // 1000):  # a process has 65,530 maps
                 names.append(shards.write_shard(folder, held, fields))
@@ -72,7 +80,7 @@ def write_store(
             names.append(shards.write_shard(folder, held, fields))
         if not names:
             raise DataError(f"There are no items to write to {folder}. Was the iterator used up?")
-        return commit(folder, names, recipe, pads)
+        return commit(folder, _unify(folder, names, model)[0], recipe, pads)
 
 
 def find_fields(item: Any, padded: Iterable[str] = ()) -> dict[str, Field]:
@@ -93,9 +101,21 @@ def check_recipe(folder: Path, old: Recipe, new: Recipe) -> None:
         )
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A store's folder, with its manifest if it has one."""
+
+    manifest: dict[str, Any] | None
+    unlocked: OSError | None  # why the lock could not be taken; the store can still be read
+
+    def require_lock(self) -> None:
+        if self.unlocked:
+            raise self.unlocked
+
+
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[dict[str, Any] | None]:
-    """Hold a store's folder against other writers, and give its manifest if it has one."""
+def claim(folder: Path) -> Iterator[Claim]:
+    """Hold a store's folder against other writers, and explain the system's errors in it."""
 
     def read() -> dict[str, Any] | None:
         return shards.read_manifest(folder) if (folder / shards.MANIFEST).exists() else None
@@ -109,30 +129,33 @@ def claim(folder: Path) -> Iterator[dict[str, Any] | None]:
             f"{folder} is not a store, and holds other files, such as {min(foreign)}. "
             "Choose a new or empty folder."
         )
-    lock = FileLock(folder / _LOCK)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock, unlocked = file_lock(folder / _LOCK), None
         try:
-            folder.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
         except Timeout:
             with progress("Waiting for another process that writes this store", None):
                 lock.acquire()
         except OSError as error:
-            # A read-only store can still prove to be up to date.
-            if error.errno not in _READ_ONLY or read() is None:
-                raise
-        yield read()
+            cause = f"{_LOCK} cannot be locked ({error.strerror})"
+            unlocked = OSError(error.errno, cause, str(folder))
+        try:
+            yield Claim(read(), unlocked)
+        finally:
+            lock.release()
     except OSError as error:
         ours = str(error.filename or folder).startswith(str(folder)) or not folder.exists()
-        if not ours or error.errno not in (*_READ_ONLY, errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+        if not ours or error.errno not in _FIXES:
             raise
+        fix = _FIXES[error.errno]
+        if error.filename2 and getattr(error, "winerror", None) in _IN_USE:
+            fix = "The store is open, so close it (del store, or restart the kernel)"
         raise OSError(
             error.errno,
-            f"Cannot write the store in {folder}: {error.strerror}. Make room or choose another "
+            f"Cannot write the store in {folder}: {error.strerror}. {fix}, or choose another "
             "folder, then run again. Any earlier store there is whole, and finished shards stay.",
         ) from error
-    finally:
-        lock.release()
 
 
 def commit(
@@ -144,7 +167,7 @@ def commit(
     **notes: Any,
 ) -> Store:
     """Make the shards `names` the store. `order` rearranges their rows, counted throughout."""
-    names, fields = _unify(folder, names)
+    names, fields = _unify(folder, names, {})
     parts: dict[str, list[np.ndarray]] = {key: [] for key in ("#shard", "#row", "#digest", *fields)}
     for number, name in enumerate(names):
         file = shards.map_file(folder / name)
@@ -171,7 +194,9 @@ def commit(
         "index": entries[0],
         "shards": entries[1:],
     }
-    write_atomic(folder / shards.MANIFEST, json.dumps(manifest, indent=1).encode())
+    path, text = folder / shards.MANIFEST, json.dumps(manifest, indent=1).encode()
+    if not path.exists() or path.read_bytes() != text:
+        write_atomic(path, text)
     sweep(folder, manifest)
     return open_store(folder)
 
@@ -185,15 +210,20 @@ def sweep(folder: Path, manifest: dict[str, Any]) -> None:
                 path.unlink()
 
 
-def _unify(folder: Path, names: Sequence[str]) -> tuple[list[str], dict[str, Field]]:
-    """Rewrite any shard whose types are narrower than those that another one needed."""
+def _unify(
+    folder: Path, names: Sequence[str], model: Mapping[str, Field]
+) -> tuple[list[str], dict[str, Field]]:
+    """Rewrite any shard whose types are narrower than another's, or its integers than `model`'s."""
     found = [shards.read_columns(shards.map_file(folder / name))[1] for name in names]
     fields = {key: dict(field) for key, field in found[0].items()}
     for key, field in fields.items():
         if len(shapes := {str(each[key].get("shape")) for each in found}) > 1:
             raise DataError(f"The steps of {key!r} have the shapes {sorted(shapes)}. Give it one.")
         if "dtype" in field:
-            field["dtype"] = np.result_type(*{each[key]["dtype"] for each in found}).name
+            types = {each[key]["dtype"] for each in found}
+            if "int" in field["dtype"] and "int" in model.get(key, {}).get("dtype", ""):
+                types.add(model[key]["dtype"])
+            field["dtype"] = np.result_type(*types).name
     unified = list(names)
     for number in (n for n, each in enumerate(found) if each != fields):
         batch, _ = shards.read_columns(shards.map_file(folder / names[number]))

@@ -4,7 +4,6 @@ A reader takes a path and a `Reading`, and returns `Reading.table(...)`: the cor
 with audio paths as listed. `Reading.finish` does the rest, alike for every layout.
 """
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -14,7 +13,7 @@ import pyarrow as pa
 
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError, check_choice
-from ttskit.files import StrPath
+from ttskit.files import StrPath, local_path
 from ttskit.formats import folders, kaldi, records, tables
 from ttskit.formats.reading import Reading
 
@@ -120,8 +119,7 @@ def read_corpus(
     """
     check_choice("errors", errors, ("raise", "skip"))
     check_choice("format", format, (None, *READERS))
-    path = Path(os.path.abspath(os.path.expanduser(path)))
-    base = None if root is None else Path(os.path.abspath(os.path.expanduser(root)))
+    path, base = local_path(path), None if root is None else local_path(root)
     if not path.exists():
         raise DataError(f"{path} does not exist. Pass a corpus's folder or its manifest.")
     if base and not base.is_dir():

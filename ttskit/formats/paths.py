@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from ttskit.audio import EXTENSIONS
 from ttskit.corpus import pc
+from ttskit.files import URL
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
 EXTENSION = rf"(?i)\.({'|'.join(suffix[1:] for suffix in EXTENSIONS)})$"
-_ABSOLUTE = r"^(/|[A-Za-z]:/)"
+_ABSOLUTE = r"^(/|[A-Za-z][A-Za-z0-9+.-]*:/)"  # with a drive, or a URL
 _FORMS: Final = ("NFC", "NFD")  # macOS takes accents apart in file names
 
 
@@ -100,4 +101,4 @@ def locate(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path]:
         joined = pc.binary_replace_slice(paths, 0, 0, base.as_posix().rstrip("/") + "/")
         paths = pc.if_else(whole, paths, joined)
     untidy = pc.match_substring_regex(paths, r"/\.{0,2}/" if os.sep == "/" else "/")
-    return mend(paths, untidy, os.path.normpath), base
+    return mend(paths, untidy, lambda p: p if re.match(URL, p) else os.path.normpath(p)), base

@@ -110,7 +110,9 @@ class Reading:
         """Return a file's rows under the corpus's column names, with the place of each."""
         if not len(lines):
             return pa.table({})
-        roles = self.match(list(given))
+        # A vector such as `spk` is no speaker's name. Under the column's own name it is an error.
+        nested = {n for n in given if pa.types.is_nested(getattr(given[n], "type", pa.null()))}
+        roles = self.match([name for name in given if name not in nested or plain(name) in ALIASES])
         if roles.keys().isdisjoint(["text", "normalized_text"]):
             roles["text"] = []
         if roles.keys().isdisjoint(["audio", "id"]):

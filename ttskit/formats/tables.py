@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
+from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mean
@@ -82,7 +83,8 @@ def read_workbook(path: Path, reading: Reading) -> pa.Table:
         return "" if value is None else f"{value:.15g}" if type(value) is float else str(value)
 
     try:
-        books = [openpyxl.load_workbook(path, data_only=saved) for saved in (True, False)]
+        data = path.read_bytes()
+        books = [openpyxl.load_workbook(BytesIO(data), data_only=saved) for saved in (True, False)]
         sheets = [
             list(enumerate((list(map(spell, *row)) for row in zip(saved.values, typed.values)), 1))
             for saved, typed in zip(*(book.worksheets for book in books))

@@ -1,5 +1,6 @@
 """`prepare`: work out what a store should hold, and compute only what it lacks."""
 
+import contextlib
 import os
 import warnings
 from concurrent.futures import Executor
@@ -14,7 +15,7 @@ from ttskit.datasets.store import Store, open_store
 from ttskit.datasets.writing import check_recipe, claim
 from ttskit.durations import open_source
 from ttskit.errors import DataError, check_choice
-from ttskit.files import StrPath
+from ttskit.files import StrPath, local_path
 from ttskit.mel import MelLike, resolve_mel
 from ttskit.preparing.building import build, open_if_current
 from ttskit.preparing.extracting import Extractor
@@ -98,7 +99,7 @@ def prepare(
     sample_rate = config.sample_rate if config else sample_rate or model.get("sample_rate")
     sample_rate = sample_rate or getattr(codec, "sample_rate", None)
     if wave and not sample_rate:
-        sample_rate = corpus.load_audio(0)[1]
+        sample_rate = _first_rate(corpus, errors == "skip")
 
     made = {"mel": config, "tokens": text, "pitch": pitch, "energy": energy, "wave": wave}
     taken = [name for name, wanted in made.items() if wanted] + ["codes"] * (codec is not None)
@@ -115,15 +116,16 @@ def prepare(
             _cache() / digest_json(settings(recipe))[:12] / digest_json(recipe, job.contents)[:12]
         )
     else:
-        folder = Path(out).expanduser().resolve()
+        folder = local_path(out).resolve()
 
-    with claim(folder) as old:
-        if old and out is not None:
+    with claim(folder) as ours:
+        if (old := ours.manifest) and out is not None:
             recipe = _continue_tables(job, model, old["recipe"], folder, overwrite)
         job.find_sources(recipe)
         digest = digest_json(recipe, job.sources, job.faults)
-        store = open_if_current(folder, old, digest, extractor.skip)
+        store = open_if_current(folder, ours, digest, extractor.skip)
         if store is None:
+            ours.require_lock()
             donors = [folder, *(sorted(folder.parent.iterdir()) if out is None else ())]
             store = build(job, folder, donors, recipe, digest, workers, executor)
     if store.skipped:
@@ -133,6 +135,13 @@ def prepare(
             stacklevel=2,
         )
     return store
+
+
+def _first_rate(corpus: Corpus, skip: bool) -> int:
+    for row in range(len(corpus) - 1 if skip else 0):
+        with contextlib.suppress(DataError):
+            return corpus.load_audio(row)[1]
+    return corpus.load_audio(-1 if skip else 0)[1]
 
 
 def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
@@ -147,7 +156,7 @@ def _cache() -> Path:
     import platformdirs
 
     folder = os.environ.get("TTSKIT_CACHE") or platformdirs.user_cache_dir("ttskit", False)
-    return Path(folder).expanduser().resolve()
+    return local_path(folder).resolve()
 
 
 def _continue_tables(job: Job, like: Recipe, old: Recipe, folder: Path, overwrite: bool) -> Recipe:

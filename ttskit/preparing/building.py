@@ -15,7 +15,7 @@ import pyarrow as pa
 from ttskit.datasets import shards
 from ttskit.datasets.recipe import Recipe
 from ttskit.datasets.store import Store, open_store
-from ttskit.datasets.writing import commit, sweep
+from ttskit.datasets.writing import SHARD_BYTES, Claim, commit, sweep
 from ttskit.errors import DataError
 from ttskit.parallel import progress, thread_pool
 from ttskit.preparing.extracting import Extractor, Row
@@ -24,19 +24,19 @@ from ttskit.preparing.rows import Job
 SHARD_SECONDS = 1200  # of audio: 33 MB of 80-band mels, and what one changed row costs
 
 
-def open_if_current(
-    folder: Path, manifest: dict[str, Any] | None, digest: str, skip: bool
-) -> Store | None:
-    if not manifest:
+def open_if_current(folder: Path, ours: Claim, digest: str, skip: bool) -> Store | None:
+    if not (manifest := ours.manifest):
         return None
     try:
         store = open_store(folder)
     except DataError as error:
         warnings.warn(f"Repairing the store: {str(error).split('. ')[0]}.", stacklevel=3)
         return None
-    if manifest.get("sources") != digest or (store.skipped and not skip):
+    # Rows that were left out are tried again, since their fault may have passed.
+    if manifest.get("sources") != digest or (store.skipped and not (skip and ours.unlocked)):
         return None
-    sweep(folder, manifest)
+    if not ours.unlocked:
+        sweep(folder, manifest)
     return store
 
 
@@ -44,7 +44,7 @@ def _read_sources(path: Path) -> list[str]:
     """Return what a shard's rows were made from; nothing for a damaged or another kind of file."""
     try:
         return shards.read_columns(shards.map_file(path))[0]["#source"].to_pylist()
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError):
+    except (pa.ArrowException, FileNotFoundError, ValueError, LookupError, TypeError):
         return []
 
 
@@ -81,7 +81,8 @@ def build(
     if todo:
         seconds = job.seconds(todo)
         _check_space(folder, seconds.sum() * job.extractor.bytes_per_second())
-        limit = max(SHARD_SECONDS, seconds.sum() / 20_000)  # a process has 65,530 maps
+        limit = min(SHARD_SECONDS, SHARD_BYTES / job.extractor.bytes_held_per_second())
+        limit = max(limit, seconds.sum() / 20_000)  # a process has 65,530 maps
         cuts = np.flatnonzero(np.diff((np.cumsum(seconds) - seconds) // limit)) + 1
         chunks = (job.rows(part.tolist()) for part in np.split(np.array(todo), cuts))
         with progress("Preparing", len(todo)) as bar:

@@ -68,6 +68,10 @@ class Extractor:
             total += frame * self.mel.sample_rate / self.mel.hop_length
         return total
 
+    def bytes_held_per_second(self) -> float:
+        """Estimate the memory that a second takes until its shard is written."""
+        return self.bytes_per_second() + 4 * getattr(self.codec, "sample_rate", 0)
+
     def extract(self, row: Row) -> Item | DataError:
         """Return a row's item, or its fault. `codes` holds the codec's input for now."""
         try:
@@ -121,7 +125,7 @@ class Extractor:
                 self._encode(by_length[first : first + _CODEC_BATCH])
         fields = find_fields(kept[0][1])
         fields |= {name: {"kind": "json"} for name in self.json_columns}
-        items = [shards.check_item(item, n, fields) for n, (_, item) in enumerate(kept)]
+        items = [shards.check_item(item, n, fields, {}) for n, (_, item) in enumerate(kept)]
         return shards.write_shard(folder, items, fields, [row.source for row, _ in kept]), faults
 
     def _encode(self, pairs: Sequence[tuple[Row, Item]]) -> None:
