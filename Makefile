@@ -25,7 +25,7 @@ bench: extras  ## ONLY="epoch plan" runs some
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 stress: .venv/.test
-	TTSKIT_STRESS=1 $(BIN)/pytest -s tests/test_faults.py
+	TTSKIT_STRESS=1 $(BIN)/pytest -s tests/store/test_faults.py
 
 extras: .venv/.extras  ## every optional dependency, trainer and peer
 

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 
 import ttskit as tk
-from ttskit.auditing import Finding, Report
-from ttskit.text import Tokenizer
+from ttskit.features.text import Tokenizer
+from ttskit.quality import Finding, Report
 
 PIN = Path(__file__).parent / "fixtures/interface.txt"
 COMPAT = ("fastspeech", "encodec", "paddlespeech", "speechbrain", "coqui")

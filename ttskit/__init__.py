@@ -1,29 +1,32 @@
 """From speech recordings to checked, balanced, padded batches on the device."""
 
+import importlib
 import typing
 
-from ttskit import codebooks, durations, transforms
-from ttskit.auditing import audit
-from ttskit.balancers import balance
+from ttskit import aliases
+from ttskit.batching import codebooks, transforms
+from ttskit.batching.balancers import balance
+from ttskit.batching.collators import Batch, collate
+from ttskit.batching.loader import Loader
+from ttskit.batching.prefetcher import Prefetcher
+from ttskit.batching.samplers import BucketSampler
 from ttskit.checkpoints import average_checkpoints, latest_checkpoint
-from ttskit.collators import Batch, collate
-from ttskit.corpus import Corpus
+from ttskit.corpus.formats import read_corpus
+from ttskit.corpus.table import Corpus
 from ttskit.datasets.fastspeech import FastSpeechDataset
 from ttskit.datasets.lm import TextDataset, TextStream
-from ttskit.datasets.store import Store, open_store
 from ttskit.datasets.tokens import TokenTTSDataset
-from ttskit.datasets.writing import write_store
 from ttskit.demo import demo_corpus
-from ttskit.display.review import Review
 from ttskit.errors import DataError
-from ttskit.formats import read_corpus
-from ttskit.inversion import griffin_lim
-from ttskit.loader import Loader
-from ttskit.mel import MelConfig, log_mel
-from ttskit.prefetcher import Prefetcher
-from ttskit.preparing import prepare
-from ttskit.samplers import BucketSampler
-from ttskit.text import tokenizer
+from ttskit.features import durations
+from ttskit.features.inversion import griffin_lim
+from ttskit.features.mel import MelConfig, log_mel
+from ttskit.features.text import tokenizer
+from ttskit.quality.auditing import audit
+from ttskit.quality.review import Review
+from ttskit.store.preparing import prepare
+from ttskit.store.store import Store, open_store
+from ttskit.store.writing import write_store
 
 if typing.TYPE_CHECKING:
     from ttskit.display import plots
@@ -41,7 +44,12 @@ __all__ = [
 ]  # fmt: skip
 
 
+aliases.install()
+
+
 def __getattr__(name: str) -> typing.Any:
+    if name in aliases.MOVED:
+        return importlib.import_module(f"ttskit.{name}")
     # These two bring in matplotlib and ipywidgets, which a training job does not need.
     if name not in ("explore", "plots"):
         raise AttributeError(f"module 'ttskit' has no attribute {name!r}")

@@ -12,10 +12,10 @@ import soundfile as sf
 
 import ttskit as tk
 from tests.benchmarks.harness import DATA, Result, ljspeech, race
-from ttskit.auditing.checks import CHECKS, Facts
-from ttskit.auditing.measuring import UNMEASURED, letters
 from ttskit.errors import require
 from ttskit.parallel import count_cores
+from ttskit.quality.checks import CHECKS, Facts
+from ttskit.quality.measuring import UNMEASURED, letters
 
 RATE = 22_050
 CLIPS = 800

@@ -11,7 +11,7 @@ import soundfile
 import ttskit as tk
 from tests.display.conftest import HOSTILE
 from ttskit.display import plots
-from ttskit.display.reprs import summary_html
+from ttskit.summaries import summary_html
 
 PNG = b"\x89PNG"
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ttskit.balancers import balance
-from ttskit.collators import pad_stack, round_up
+from ttskit.batching.balancers import balance
+from ttskit.batching.collators import pad_stack, round_up
 from ttskit.compat._arrays import with_axes
 
 __all__ = [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ttskit.collators import Item, collate
+from ttskit.batching.collators import Item, collate
 from ttskit.datasets.tokens import load_codes, read_manifest
 from ttskit.errors import DataError
 from ttskit.files import StrPath

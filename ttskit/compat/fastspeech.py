@@ -10,12 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
-from ttskit.collators import Item, pad_stack
+from ttskit.batching.collators import Item, pad_stack
+from ttskit.batching.prefetcher import Prefetcher
 from ttskit.compat._arrays import with_axes
 from ttskit.datasets.fastspeech import read_train_text
+from ttskit.features.text.english import SYMBOLS, sequence_to_text, text_to_sequence
 from ttskit.files import StrPath
-from ttskit.prefetcher import Prefetcher
-from ttskit.text.english import SYMBOLS, sequence_to_text, text_to_sequence
 
 __all__ = [
     "DataLoader", "FastSpeechDataset", "collate_fn", "data_prefetcher", "device", "pad_alignment",

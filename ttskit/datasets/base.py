@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from ttskit.collators import Item
+from ttskit.batching.collators import Item
 from ttskit.errors import DataError, check_choice
 from ttskit.files import StrPath
 
@@ -66,7 +66,7 @@ class FileDataset(Dataset[Item]):
         return f"<{type(self).__name__}: {', '.join(self._facts())}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.display.reprs import summary_html
+        from ttskit.summaries import summary_html
 
         rows = [
             {"field": field, "shortest": each.min(), "longest": each.max(), "total": each.sum()}

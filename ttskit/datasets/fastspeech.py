@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttskit.collators import Item
+from ttskit.batching.collators import Item
 from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError
+from ttskit.features.text.english import text_to_sequence
 from ttskit.files import StrPath, read_lines
-from ttskit.text.english import text_to_sequence
 
 
 class Line(NamedTuple):

@@ -13,16 +13,16 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ttskit import text
-from ttskit.collators import PAD_VALUES, Batch, Item, collate
+from ttskit.batching.collators import PAD_VALUES, Batch, Item, collate
+from ttskit.batching.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
+from ttskit.batching.prefetcher import Resumable, Stage
+from ttskit.batching.samplers import BucketSampler
+from ttskit.batching.transfer import Batches
 from ttskit.datasets.base import FileDataset, located
 from ttskit.errors import DataError
+from ttskit.features import text
 from ttskit.files import StrPath, read_lines
-from ttskit.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
 from ttskit.parallel import find_ranks
-from ttskit.prefetcher import Resumable, Stage
-from ttskit.samplers import BucketSampler
-from ttskit.transfer import Batches
 
 
 class _Sentences:

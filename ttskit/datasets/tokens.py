@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from ttskit.batching.collators import Item
 from ttskit.checkpoints import load_tensors
-from ttskit.collators import Item
 from ttskit.datasets.base import FileDataset, load_array, located
 from ttskit.errors import DataError
+from ttskit.features.text import Tokenizer, tokenizer
 from ttskit.files import StrPath, read_json_records
-from ttskit.text import Tokenizer, tokenizer
 
 _KEYS = {"token_path": str, "text": str, "n_tokens": int}
 Entry = tuple[str, dict[str, Any]]  # where it stands, and what it says

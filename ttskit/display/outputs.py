@@ -12,7 +12,7 @@ import soundfile
 from IPython.display import HTML
 from numpy.typing import ArrayLike
 
-from ttskit.display.reprs import NO_MATH, literal
+from ttskit.summaries import NO_MATH, literal
 
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from ttskit.display.outputs import interact, play, still
-from ttskit.mel import resolve_mel
+from ttskit.features.mel import resolve_mel
 
 __all__ = [
     "waveform", "mel", "alignment", "batch", "lengths", "plan", "balance", "codes",

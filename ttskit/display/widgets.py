@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from ttskit.auditing import Finding, Report
-from ttskit.corpus import Corpus
+from ttskit.corpus.table import Corpus
 from ttskit.display import plots
 from ttskit.display.outputs import Still, encode, png
-from ttskit.display.reprs import literal
-from ttskit.display.review import Review, as_corpus
 from ttskit.errors import DataError
+from ttskit.features.mel import log_mel
 from ttskit.files import StrPath
-from ttskit.mel import log_mel
+from ttskit.quality.report import Finding, Report
+from ttskit.quality.review import Review, as_corpus
+from ttskit.summaries import literal
 
 _PAGE = 100  # rows in the list at once; the browser never gets more
 _MARKS = {"keep": "✓", "reject": "✗"}

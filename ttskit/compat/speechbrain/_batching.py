@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate, default_convert
 
-from ttskit.transfer import map_tensors, pin
+from ttskit.batching.transfer import map_tensors, pin
 
 
 class PaddedData(NamedTuple):

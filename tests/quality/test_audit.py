@@ -1,0 +1,237 @@
+"""The audit on generated clips, so that these tests need no corpus."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile as sf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ttskit as tk
+from tests.quality.signals import RATE, found, tone, voice
+from ttskit.corpus import audio
+from ttskit.features.mel import PRESETS
+from ttskit.quality.checks import CHECKS
+
+
+def append(folder, text):
+    with (folder / "metadata.csv").open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def test_a_healthy_corpus_has_no_findings(folder):
+    report = tk.audit(folder, mel="hifigan", text="english", format=None, encoding=None)
+    assert report.findings == []
+    assert report.clean.to_arrow() == report.corpus.to_arrow()
+    assert str(report) == "Audit: 5 rows, 0 errors, 0 warnings, 5 usable"
+
+
+def test_the_demo_corpus_has_no_findings():
+    assert tk.audit(tk.demo_corpus(), mel="hifigan", text="english").findings == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_unreadable_rows_are_findings_on_their_lines(folder):
+    append(folder, "\r\n  \r\nf\na|Once more.\ng|Its audio is absent.\n")
+    report = tk.audit(folder)
+    assert [(f.kind, f.line) for f in report.errors] == [
+        ("malformed row", 8),
+        ("repeated id", 9),
+        ("missing audio", 10),
+    ]
+    assert str(folder / "wavs" / "g.wav") in report.errors[2].message
+    assert str(report).count("line 8") == 1
+    assert list(report.clean["id"]) == list("abcde")
+    assert tk.audit(report.clean).findings == []
+
+
+def test_a_corpus_of_only_faults_gives_an_empty_clean_one(folder):
+    report = tk.audit(tk.Corpus({"audio": [folder / "x.wav"], "text": [""]}))
+    assert found(report) == {("x", "missing audio"), ("x", "empty text")}
+    assert {f.file for f in report.findings} == {str(folder / "x.wav")}
+    assert tk.audit(report.clean).findings == []
+
+
+def test_reading_options_need_a_path(folder):
+    with pytest.raises(TypeError, match="root= only with a path"):
+        tk.audit(tk.read_corpus(folder), root=folder)
+
+
+def test_each_clip_is_decoded_once_whatever_the_threads(folder, monkeypatch):
+    decode, calls = audio.decode, []
+    monkeypatch.setattr(audio, "decode", lambda s, **k: calls.append(s) or decode(s, **k))
+    paths = [folder / "wavs" / f"{name}.wav" for name in "abcdexyz" * 10]
+    corpus = tk.Corpus({"id": range(80), "audio": paths, "text": ["Words."] * 80})
+    assert tk.audit(corpus, workers=4).findings == tk.audit(corpus, workers=1).findings
+    assert len(calls) == 2 * 80
+
+
+def test_measures_of_a_worked_example(tmp_path):
+    sf.write(tmp_path / "a.wav", np.r_[np.zeros(RATE // 2), tone(), np.zeros(2 * RATE)], RATE)
+    measures = tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]})).measures
+    values = [measures[name][0] for name in ("seconds", "rate", "lead", "tail", "level")]
+    assert values == pytest.approx([3.5, RATE, 0.5, 2, 20 * np.log10(0.5 / 2**0.5)], abs=0.02)
+
+
+def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
+    wavs = folder / "wavs"
+    sf.write(wavs / "a.wav", voice(rate=16_000), 16_000)
+    sf.write(wavs / "b.wav", voice(rate=48_000), 48_000)
+    sf.write(wavs / "c.wav", np.c_[voice(), voice()], RATE)
+    data = (wavs / "d.wav").read_bytes()
+    (wavs / "d.wav").write_bytes(data[:40] + (2_000_000_000).to_bytes(4, "little") + data[44:])
+    report = tk.audit(folder)
+    kinds = ["sample rate", "sample rate", "channels", "streamed header"]
+    assert found(report) == set(zip("abcd", kinds))
+    assert len(report.clean) == 5
+
+
+@pytest.mark.parametrize("hertz", [60, 440])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
+    sf.write(tmp_path / "a.wav", 1.9 * tone(48_000, hertz), 48_000, subtype)
+    assert tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]})).findings == []
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer", "kinds"),
+    [
+        ("It was in 1984.", "characters", ["digits"]),
+        ("It was in 1984.", "english", []),
+        ("这是在1984年的一个很长的句子", "bytes", ["digits"]),
+        ("zhe4 shi4 ma3 ma5", "characters", []),
+        ("“Yes,” she said then.", "english", []),
+        ("   ", "characters", ["empty text"]),
+        ("♪", "english", ["empty text"]),
+        ("THIS is the clip, a", "characters", ["repeated text"]),
+    ],
+)
+def test_text(folder, text, tokenizer, kinds):
+    corpus = tk.read_corpus(folder)
+    report = tk.audit(corpus.with_columns(text=[*corpus["text"][:4], text]), text=tokenizer)
+    assert found(report) == {("e", kind) for kind in kinds}
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "text", "named"),
+    [
+        ("symbols", ["_", "HH", "AH0", "L"], "HH AH0 QQ L", "QQ"),
+        ("characters", "_n", "n\u0329", "U+0329"),
+    ],
+)
+def test_an_unknown_symbol_is_named(folder, name, table, text, named):
+    corpus = tk.read_corpus(folder)[:1].with_columns(text=text)
+    (error,) = tk.audit(corpus, text=tk.tokenizer(name, symbols=table)).errors
+    assert (error.id, error.kind) == ("a", "unknown symbols")
+    assert named in error.message
+
+
+def test_speakers_may_share_a_text_but_splits_may_not(folder):
+    corpus = tk.read_corpus(folder).with_columns(text="The same for all.", speaker=list("vwxyz"))
+    assert tk.audit(corpus).findings == []
+    report = tk.audit(corpus.with_columns(split=["train"] * 4 + ["val"]))
+    assert found(report) == {("e", "split overlap")}
+
+
+def test_each_speaker_and_language_has_its_own_pace(folder):
+    texts = ["a" * 30] * 20 + ["b" * 10] * 10 + ["字" * 5] * 3 + ["a" * 10]
+    corpus = tk.Corpus({"id": range(34), "audio": [folder / "wavs/a.wav"] * 34, "text": texts})
+    corpus = corpus.with_columns(
+        speaker=["quick"] * 20 + ["slow"] * 10 + ["other"] * 3 + ["quick"],
+        language=["en"] * 30 + ["zh"] * 3 + ["en"],
+    )
+    assert [f.id for f in tk.audit(corpus).findings if f.kind == "speaking rate"] == ["33"]
+
+
+def test_unlisted_audio_is_found_but_not_for_a_selection(folder):
+    for name in ("wavs/z.WAV", "wavs/._a.wav", "wavs/notes.txt", "sample.wav"):
+        (folder / name).write_bytes(b"")
+    (finding,) = tk.audit(folder).findings
+    assert (finding.kind, finding.file) == ("unlisted audio", str(folder / "wavs" / "z.WAV"))
+    assert tk.audit(tk.read_corpus(folder)[:3]).findings == []
+
+
+def test_a_whole_unlisted_speaker_is_found(tmp_path):
+    for i, name in enumerate("pqr"):
+        (tmp_path / name).mkdir()
+        sf.write(tmp_path / name / f"{name}.wav", voice(hertz=100 + i), RATE)
+    (tmp_path / "list.txt").write_text("p/p.wav|One word.\nq/q.wav|Two words.\n", encoding="utf-8")
+    assert [f.file for f in tk.audit(tmp_path / "list.txt").findings] == [str(tmp_path / "r/r.wav")]
+
+
+def test_a_function_checks_transcripts_and_the_worst_comes_first(folder):
+    heard = iter(
+        ["this is the clip A", "This is it", {"text": "Mumbo jumbo is"}, "", "this is a clip"]
+    )
+
+    def asr(inputs):
+        assert inputs["sampling_rate"] == 16_000
+        assert 16_000 <= len(inputs["raw"]) <= 22_400
+        return next(heard)
+
+    report = tk.audit(folder, asr=asr)
+    assert [f.id for f in report.findings][:3] == ["d", "c", "b"]
+    assert "'Mumbo jumbo is'" in report.findings[1].message
+    assert report.measures["mismatch"][0] == 0
+
+
+def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):
+    sf.write(tmp_path / "a.wav", voice(70, rate=8000), 8000)
+    corpus = tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["23 23 23"]})
+    report = tk.audit(corpus, asr=lambda inputs: str(len(inputs["raw"]) // 16_000))
+    assert report.measures["heard"][0] == "23 23 23"
+
+
+@given(
+    samples=st.integers(0, 5000),
+    rate=st.sampled_from([50, 8000, 16_000, RATE, 96_000]),
+    gain=st.sampled_from([0, 1e-6, 1, 30, 1e30]),
+    text=st.text(max_size=12),
+    mel=st.sampled_from(sorted(PRESETS)),
+    tokenizer=st.sampled_from(["characters", "bytes", "symbols", "english"]),
+)
+def test_prepare_accepts_whatever_the_audit_calls_clean(samples, rate, gain, text, mel, tokenizer):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        paths = [Path(folder, f"{name}.wav") for name in "abc"]
+        waves = [voice(0.2), voice(0.2), gain * voice()[:samples]]
+        for path, wave, its_rate in zip(paths, waves, [RATE, RATE, rate]):
+            sf.write(path, wave, its_rate, "FLOAT")
+        corpus = tk.Corpus({"audio": paths, "text": ["One.", text, "Three."]})
+        clean = tk.audit(corpus, mel=mel, text=tokenizer).clean
+        store = tk.prepare(clean, mel=mel, text=tokenizer)
+        assert all(np.isfinite(store[i]["mel"]).all() for i in range(len(clean)))
+
+
+def test_ten_thousand_findings_stay_readable(folder):
+    append(folder, "".join(f"gone{i}|Clip number {i}.\n" for i in range(5000)))
+    report = tk.audit(folder)
+    lines = str(report).splitlines()
+    assert lines[0] == "Audit: 5,005 rows, 5,000 errors, 5,000 warnings, 5 usable"
+    assert lines[2] == "error: missing audio (5,000)"
+    assert lines[3].startswith("  metadata.csv, line 6 (id 'gone0'): ")
+    assert lines[6] == "  and 4,997 more"
+    assert len(lines) == 13
+    assert len(report._repr_html_()) < 5000
+    assert "gone4999" in report.to_html()
+    saved = json.loads(report.to_json())
+    assert saved["kinds"] == {"missing audio": 5000, "digits": 5000}
+    assert tk.auditing.Finding(**saved["findings"][-1]) == report.findings[-1]
+
+
+def test_markup_stays_text(folder):
+    corpus = tk.read_corpus(folder)[:1].with_columns(id="<script>x</script>")
+    report = tk.audit(corpus, asr=lambda _: "<i>y</i>")
+    for html in (report.to_html(), report._repr_html_()):
+        assert "&lt;script&gt;" in html and "&lt;i&gt;" in html
+        assert not re.search("<script|<i>", html)
+
+
+def test_the_docs_give_each_check_with_its_severity():
+    page = (Path(__file__).parents[2] / "docs" / "audit.md").read_text(encoding="utf-8")
+    errors, warnings = page.split("## Errors")[1].split("## Warnings")
+    for kind, (severity, _) in CHECKS.items():
+        assert f"| `{kind}` |" in (errors if severity == "error" else warnings)

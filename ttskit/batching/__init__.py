@@ -1,0 +1,1 @@
+"""From items to the device: plans, padding, loading and prefetching."""

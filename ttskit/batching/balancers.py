@@ -1,0 +1,181 @@
+"""Weights that give rare speakers, languages and lengths a fairer share of an epoch."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ttskit.batching.collators import frame_field
+from ttskit.errors import DataError
+
+_LENGTH_GROUPS = 10
+_SHOWN = {"group": "", "before": ".1%", "after": ".1%", "hours_before": ".3f", "hours_after": ".3f"}
+
+
+class Weights(np.ndarray):
+    """What `balance` returns: a float64 array that shows a preview of itself in a notebook."""
+
+    _source: Any = None  # the data, each item's group and the groups' names; not in derived arrays
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]  # sums and products are plain numbers and arrays
+
+    def summary(self) -> dict[str, Any]:
+        """Return the most repeated item, its expected `repeats` an epoch, and the `groups`.
+
+        Each group has its share of an epoch's items `before` and `after`, from 0 to 1, and its
+        `hours_before` and `hours_after` if the data has `seconds`. Largest groups come first.
+        """
+        if self._source is None:
+            raise ValueError("Only the array that balance returned knows its groups.")
+        data, group, names = self._source
+        draws, fields = np.asarray(self) * len(self), _fields(data)
+        columns = {"before": np.bincount(group) / len(self), "after": np.bincount(group, self)}
+        if "seconds" in fields:
+            hours = np.nan_to_num(_column(data, "seconds")) / 3600
+            columns["hours_before"] = np.bincount(group, hours)
+            columns["hours_after"] = np.bincount(group, hours * draws)
+        groups = [
+            {"group": names[index]} | {name: float(row[index]) for name, row in columns.items()}
+            for index in np.argsort(-columns["before"], kind="stable")
+        ]
+        top = int(draws.argmax())
+        name = data[top]["id"] if "id" in fields else top
+        return {"most_repeated": name, "repeats": float(draws[top]), "groups": groups}
+
+    def _repr_html_(self) -> str | None:
+        from ttskit.summaries import summary_html
+
+        if self._source is None:
+            return None
+        found = self.summary()
+        rows = [
+            {name.replace("_", " "): format(value, _SHOWN[name]) for name, value in row.items()}
+            for row in found["groups"]
+        ]
+        if len(rows) > 20:
+            rows[10:-10] = [dict.fromkeys(rows[0], "…")]
+        top = "most repeated: item {most_repeated!r}, {repeats:.1f} times an epoch".format(**found)
+        facts = [f"{len(self):,} items", f"{len(found['groups']):,} groups", top]
+        return summary_html("Weights", facts, rows)
+
+
+def balance(
+    data: Any, by: Any, *, strength: float = 1.0, max_repeat: float | None = None
+) -> Weights:
+    """Return float64 weights `(items,)` that sum to 1, for `Loader`, or any weighted sampler.
+
+    `data` is a corpus, a store, a map-style dataset or plain lengths. `by` is a column's name,
+    `"length"` or an array of labels; a list of these groups by their combinations. A group's
+    share is proportional to `count ** (1 - strength)`: 0 changes nothing and 1 levels them. No
+    item is drawn more than `max_repeat` times an epoch on average. Lengths form up to ten groups
+    of equal width; outliers, and any group with under 1% of the items, join their neighbours.
+
+    >>> weights = balance([300, 410, 520, 380], by=["ann", "ann", "ann", "bob"])
+    >>> weights.round(3).tolist(), weights.summary()["groups"][1]
+    ([0.167, 0.167, 0.167, 0.5], {'group': 'bob', 'before': 0.25, 'after': 0.5})
+    """
+    if not 0 <= strength <= 1:
+        raise ValueError(f"strength={strength} must be from 0 (no change) to 1 (equal shares).")
+    if max_repeat is not None and not max_repeat >= 1:
+        raise ValueError(f"max_repeat={max_repeat} must be at least 1, to fill an epoch.")
+    if not len(data):
+        raise DataError("There are no items to balance. Check the split or filter that chose them.")
+    keys = by if _lists_keys(data, by) else [by]
+    group, names = _find_groups(data, keys[0])
+    for key in keys[1:]:
+        other, others = _find_groups(data, key)
+        pairs, group = np.unique(group * len(others) + other, return_inverse=True)
+        names = [f"{names[a]}, {others[b]}" for a, b in zip(*np.divmod(pairs, len(others)))]
+
+    counts = np.bincount(group)
+    pull = counts ** -float(strength)
+    repeats, free = np.zeros(len(counts)), np.ones(len(counts), bool)
+    while free.any():  # what the capped groups give up goes to the others, in proportion
+        left = len(group) - math.fsum(counts * repeats * ~free)
+        repeats[free] = pull[free] * left / math.fsum(counts * pull * free)
+        if not (over := free & (repeats > (max_repeat or np.inf))).any():
+            break
+        repeats[over], free[over] = max_repeat, False
+    weights = (repeats / len(group))[group].view(Weights)
+    weights._source = data, group, names
+    return weights
+
+
+def _lists_keys(data: Any, by: Any) -> bool:
+    """Tell a list of things to group by from a plain list of labels."""
+    if not isinstance(by, list | tuple) or not by:
+        return False
+    known = {"length", *_fields(data)}
+    keys = (key in known if isinstance(key, str) else np.ndim(key) == 1 for key in by)
+    return all(keys) if len(by) == len(data) else any(keys)
+
+
+def _fields(data: Any) -> tuple[str, ...]:
+    if hasattr(data, "with_columns"):  # a corpus, which can always measure its audio
+        return tuple(dict.fromkeys([*data.columns, "seconds"]))
+    return tuple(first) if hasattr(first := data[0], "keys") else ()
+
+
+def _column(data: Any, name: str) -> Any:
+    if name not in (fields := _fields(data)):
+        raise ValueError(
+            f"There is no column {name!r}. Use one of {['length', *fields]}, or labels."
+        )
+    if callable(getattr(data, "split", None)):  # a corpus or a store
+        return data[name]
+    return [data[index][name] for index in range(len(data))]
+
+
+def _lengths(data: Any) -> tuple[Any, str]:
+    """Return the items' lengths and their unit: seconds where known, so that all forms agree."""
+    if not (fields := _fields(data)):
+        return data, ""
+    if "seconds" in fields or not (field := frame_field(fields)):
+        return _column(data, "seconds"), " s"
+    if callable(getattr(data, "lengths", None)):
+        return data.lengths(field), ""
+    return [len(data[index][field]) for index in range(len(data))], ""
+
+
+def _find_groups(data: Any, key: Any) -> tuple[np.ndarray, list[str]]:
+    """Return each item's group, numbered from 0 without gaps, and the groups' names."""
+    if isinstance(key, str) and key == "length":
+        return _group_lengths(*_lengths(data))
+    labels = _column(data, key) if isinstance(key, str) else key
+    try:
+        labels = labels.numpy() if hasattr(labels, "numpy") else labels
+        coded = pa.chunked_array([pa.array(labels, from_pandas=True)]).combine_chunks()
+        coded = coded.dictionary_decode() if pa.types.is_dictionary(coded.type) else coded
+        coded = coded.dictionary_encode(null_encoding="encode")
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(f"Give one label an item, all text or all numbers: {error}") from None
+    if len(coded) != len(data):
+        raise DataError(f"There are {len(data):,} items but {len(coded):,} labels. Give one each.")
+    names = [str(name) for name in coded.dictionary.to_pylist()]
+    return coded.indices.to_numpy().astype(np.int64), names
+
+
+def _group_lengths(values: Any, unit: str) -> tuple[np.ndarray, list[str]]:
+    lengths = np.asarray(values)
+    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
+        raise DataError("by='length' needs one number an item, or items that are dicts.")
+    if len(bad := np.flatnonzero(~np.isfinite(lengths))):
+        raise DataError(f"item {bad[0]} has length {lengths[bad[0]]}. Fix it or filter it out.")
+    ranked = np.sort(lengths[:: len(lengths) // 50_000 + 1])
+    trim = min(len(ranked) // 100 + 1, (len(ranked) - 1) // 2)  # outliers must not stretch them
+    edges = np.linspace(float(ranked[trim]), float(ranked[-1 - trim]), _LENGTH_GROUPS + 1)[1:-1]
+    bins = np.zeros(len(lengths), np.uint8)
+    for edge in edges:
+        bins += lengths > edge
+    kept, placed, least = [], 0, max(len(lengths) // 100, 2)
+    for index, below in enumerate(np.cumsum(np.bincount(bins))):
+        if min(below - placed, len(lengths) - below) >= least:  # nor may a few be a whole group
+            kept.append(index)
+            placed = below
+    bounds = [lengths.min(), *edges[kept], lengths.max()]
+    shown = [f"{bound:,.0f}" if bound >= 1000 else f"{bound:.4g}" for bound in bounds]
+    names = [f"{low} to {high}{unit}" for low, high in pairwise(shown)]
+    return np.searchsorted(kept, range(_LENGTH_GROUPS))[bins], names

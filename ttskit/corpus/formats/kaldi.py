@@ -1,0 +1,60 @@
+"""A Kaldi data folder: `wav.scp` and `text`, with `segments` and `utt2*` files if present."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+
+from ttskit.corpus.formats.paths import nfc
+from ttskit.corpus.formats.reading import Reading
+from ttskit.files import read_lines
+
+COMMAND = "its audio is a command, and commands are not run. Run it, and list the file it makes."
+_OPTIONAL = {"speaker": "utt2spk", "language": "utt2lang", "seconds": "utt2dur"}
+
+
+def _read_map(path: Path, reading: Reading) -> dict[str, tuple[int, str]]:
+    """Return the line number and the value of each key."""
+    entries: dict[str, tuple[int, str]] = {}
+    for number, line in read_lines(path, encoding=reading.encoding):
+        key, value, *_ = *nfc(line).split(maxsplit=1), "", ""
+        if key in entries:
+            cause = f"duplicate id, also at line {entries[key][0]}. Remove or rename one."
+            reading.reject(path, number, cause, key, "repeated id")
+        elif key:
+            entries[key] = number, value.strip()
+    return entries
+
+
+def read(path: Path, reading: Reading) -> pa.Table:
+    folder, segmented = path.parent, (path.parent / "segments").is_file()
+    index = folder / "segments" if segmented else path
+    recordings, texts = _read_map(path, reading), _read_map(folder / "text", reading)
+    utterances = _read_map(index, reading) if segmented else recordings
+    rows, lines = [], []
+    for id, (line, value) in utterances.items():
+        recording, *times = (value.split() or [""]) if segmented else (id, "", "")
+        source_line, source = recordings.get(recording, (0, ""))
+        if len(times) != 2:
+            reading.reject(index, line, "expected an id, a recording, a start and an end.", id)
+        elif not source_line:
+            reading.reject(index, line, f"{path.name} lacks recording {recording!r}. Add it.", id)
+        elif source.endswith("|"):
+            reading.reject(path, source_line, COMMAND, id)
+        elif re.search(r"\.ark:\d+$", source):
+            reading.reject(path, source_line, "its audio is in an archive. Unpack it to WAV.", id)
+        elif id not in texts:
+            reading.reject(index, line, f"no transcript in {folder / 'text'}. Add it.", id)
+        else:
+            end = "" if re.fullmatch(r"-1(\.0*)?", times[1]) else times[1]  # -1: to the end
+            rows.append((id, source, texts[id][1], times[0], end))
+            lines.append(line)
+    for id in texts:
+        if id not in utterances:
+            reading.reject(folder / "text", texts[id][0], f"{index.name} lacks it. Add it.", id)
+    columns = dict(zip(("id", "audio", "text", "start", "end"), map(pa.array, zip(*rows))))
+    for name, file in _OPTIONAL.items():
+        if (folder / file).is_file():
+            values = _read_map(folder / file, reading)
+            columns[name] = pa.array([values.get(row[0], (0, ""))[1] for row in rows])
+    return reading.table(index, lines, columns)

@@ -1,0 +1,1 @@
+"""What is computed from a clip: mels, tokens, durations, prosody and codes."""

@@ -1,0 +1,270 @@
+"""Log-mel spectrograms in the exact conventions of public vocoders and speech models."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ttskit.errors import DataError, check_choice
+
+VERSION = 1  # raise it when the same config gives other values, so that stores are redone
+_BLOCK = 256  # frames analysed at a time: few enough to stay in the CPU's cache
+_BANDS = 8  # bands filtered at a time: skips the filters' zeros, and BLAS starts no threads
+_LOG_UNITS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 20 / math.log(10)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelConfig:
+    """Every choice that goes into a log-mel spectrogram. The defaults are HiFi-GAN's.
+
+    >>> config = MelConfig.preset("vocos")
+    >>> config.n_mels, config.count_frames(24_000), round(config.silence, 2)
+    (100, 94, -16.12)
+    """
+
+    sample_rate: int = 22_050  # Hz
+    n_fft: int = 1024  # samples
+    hop_length: int = 256  # samples
+    win_length: int | None = None  # samples of the periodic Hann window; None is n_fft
+    n_mels: int = 80
+    fmin: float = 0  # Hz
+    fmax: float | None = 8000  # Hz; None is half the sample rate
+    scale: str = "slaney"  # or "htk"
+    area_norm: bool = True  # filters of equal area, rather than of equal height
+    center: bool = False  # reflect n_fft / 2 samples at each end, not (n_fft - hop_length) / 2
+    drop_last: bool = False  # discard the last frame
+    preemphasis: float = 0
+    power: int = 1  # 1 filters the magnitude, 2 its square
+    epsilon: float = 1e-9  # added to the squared magnitude
+    floor: float = 1e-5  # the least value whose log is taken
+    log: str = "ln"  # or "log10", or "db" for 20 log10
+    dynamic_range: float | None = None  # how far the log may fall below the clip's largest
+    gain: float = 1  # the result is log * gain + offset, kept within `clip`
+    offset: float = 0
+    clip: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("scale", self.scale, ("slaney", "htk"))
+        check_choice("power", self.power, (1, 2))
+        check_choice("log", self.log, _LOG_UNITS)
+        if self.clip is not None:  # JSON brings it back as a list
+            object.__setattr__(self, "clip", tuple(self.clip))
+        nyquist = self.sample_rate / 2
+        rules = {
+            "0 < hop_length <= n_fft": 0 < self.hop_length <= self.n_fft,
+            "0 < win_length <= n_fft": 0 < (self.win_length or self.n_fft) <= self.n_fft,
+            "0 <= fmin < fmax <= sample_rate / 2": (
+                0 <= self.fmin < (self.fmax or nyquist) <= nyquist
+            ),
+            "n_mels, floor and gain above 0": min(self.n_mels, self.floor, self.gain) > 0,
+        }
+        if broken := [rule for rule, holds in rules.items() if not holds]:
+            raise ValueError(f"A mel config needs {broken[0]}, but this is {self}.")
+
+    @staticmethod
+    def preset(name: str) -> "MelConfig":
+        """Return the convention of a public model, such as "hifigan", "vocos" or "whisper"."""
+        check_choice("mel", name, PRESETS)
+        return PRESETS[name]
+
+    def count_frames(self, samples: Any) -> Any:
+        """Return the frames that `samples` (an int or an array) at `sample_rate` give."""
+        return (samples + 2 * self._padding - self.n_fft) // self.hop_length + 1 - self.drop_last
+
+    @property
+    def silence(self) -> float:
+        """The value of digital silence, which pads a batch (its mean, if bands differ)."""
+        return _silence(self)
+
+    @property
+    def _padding(self) -> int:
+        return (self.n_fft if self.center else self.n_fft - self.hop_length) // 2
+
+    @property
+    def _min_samples(self) -> int:
+        """The shortest clip that can be reflected once and gives a frame."""
+        one_frame = self.n_fft - 2 * self._padding + self.drop_last * self.hop_length
+        return max(self._padding + 1, one_frame)
+
+
+_FULL_BAND = MelConfig(fmax=None)
+_CENTERED = MelConfig(fmax=None, center=True, epsilon=0)
+_VOCOS = replace(_CENTERED, sample_rate=24_000, n_mels=100, scale="htk", area_norm=False)
+_WAVEGAN = replace(_CENTERED, fmin=80, fmax=7600, log="log10", floor=1e-10)
+PRESETS = {
+    "hifigan": MelConfig(),
+    "tacotron2": replace(_CENTERED, fmax=8000),
+    "vits": replace(_FULL_BAND, epsilon=1e-6),
+    "bigvgan_22k": _FULL_BAND,
+    "bigvgan_24k": replace(_FULL_BAND, sample_rate=24_000, n_mels=100),
+    "bigvgan_44k": replace(_FULL_BAND, sample_rate=44_100, n_fft=2048, hop_length=512, n_mels=128),
+    "vocos": replace(_VOCOS, floor=1e-7),
+    "f5": _VOCOS,
+    "speecht5": replace(_WAVEGAN, sample_rate=16_000),
+    "parallel_wavegan": _WAVEGAN,
+    "coqui": replace(_CENTERED, log="db", floor=1e-8, gain=0.08, offset=2.4, clip=(-4, 4)),
+    "fastspeech": replace(
+        _CENTERED, n_fft=2048, hop_length=275, win_length=1102, preemphasis=0.97,
+        log="db", gain=0.01, offset=0.8, clip=(0, 1),
+    ),
+    "whisper": replace(
+        _CENTERED, sample_rate=16_000, n_fft=400, hop_length=160, drop_last=True, power=2,
+        floor=1e-10, log="log10", dynamic_range=8, gain=0.25, offset=1,
+    ),
+}  # fmt: skip
+
+MelLike = str | MelConfig | Mapping[str, Any]
+
+
+def resolve_mel(mel: MelLike) -> MelConfig:
+    """Return the config that a preset's name, a config or a store's recipe stands for."""
+    if isinstance(mel, MelConfig):
+        return mel
+    if not isinstance(mel, Mapping):
+        return MelConfig.preset(mel)
+    settings = mel.get("mel", mel)
+    try:
+        if settings:
+            return MelConfig(**settings)
+    except TypeError as error:
+        raise ValueError(f"This is neither a recipe nor a mel config: {error}.") from error
+    raise ValueError("This recipe has no mel config. Name a preset, such as mel='hifigan'.")
+
+
+def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndarray:
+    """Return the log-mel spectrogram of a clip, as float32 (frames, bands).
+
+    `wave` is mono, (samples,), in floats from -1 to 1 at `sample_rate` Hz. It is resampled if
+    the convention has another rate. `mel` is a preset's name, a `MelConfig` or a store's recipe.
+
+    >>> tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(22_050) / 22_050)
+    >>> features = log_mel(tone, 22_050)
+    >>> features.shape, int(features[40].argmax())
+    ((86, 80), 11)
+    """
+    config = resolve_mel(mel)
+    samples = check_wave(wave)
+    if sample_rate != config.sample_rate:
+        from ttskit.corpus.audio import resample
+
+        samples = resample(samples, sample_rate, config.sample_rate)
+    if config.preemphasis:
+        samples = np.concatenate([samples[:1], samples[1:] - config.preemphasis * samples[:-1]])
+    bins, groups = _filter_groups(config)
+    frames = split_frames(samples, config)
+    out = np.empty((len(frames), config.n_mels), np.float32)
+    for start, level in zip(range(0, len(out), _BLOCK), magnitudes(frames, config, bins)):
+        if config.epsilon or config.power == 2:
+            level *= level
+            level += config.epsilon
+            if config.power == 1:
+                np.sqrt(level, out=level)
+        for bands, span, weights in groups:
+            np.matmul(level[:, span], weights, out=out[start : start + _BLOCK, bands])
+    return _compress(out, config)
+
+
+def check_wave(wave: Any) -> np.ndarray:
+    """Return mono samples as float32, or say what is wrong with them."""
+    wave = np.asarray(wave.detach().cpu() if isinstance(wave, torch.Tensor) else wave)
+    if wave.ndim != 1:
+        raise DataError(f"The wave has shape {wave.shape}, not (samples,). Pass one mono clip.")
+    if wave.dtype.kind != "f":
+        raise DataError(
+            f"The wave holds {wave.dtype}, not floats from -1 to 1. Divide 16-bit samples by 32768."
+        )
+    if not np.isfinite(wave).all():
+        raise DataError("The audio is not finite: it holds NaN or infinity. Export it again.")
+    return wave.astype(np.float32, copy=False)
+
+
+def split_frames(wave: np.ndarray, config: MelConfig) -> torch.Tensor:
+    """Return a (frames, n_fft) view of the wave, reflected at both ends."""
+    if len(wave) < config._min_samples:
+        raise DataError(
+            f"The audio is too short: {len(wave)} samples at {config.sample_rate} Hz, and a mel "
+            f"needs at least {config._min_samples}. Remove the clip."
+        )
+    pad = config._padding
+    padded = np.concatenate([wave[pad:0:-1], wave, wave[-2 : -pad - 2 : -1]])
+    frames = torch.from_numpy(padded).unfold(0, config.n_fft, config.hop_length)
+    return frames[: config.count_frames(len(wave))]
+
+
+def magnitudes(
+    frames: torch.Tensor, config: MelConfig, bins: int | None = None
+) -> Iterator[np.ndarray]:
+    """Yield the magnitudes of the lowest `bins` FFT bins, a block of frames at a time."""
+    taper = torch.from_numpy(window(config))
+    for start in range(0, len(frames), _BLOCK):
+        spectrum = torch.fft.rfft(frames[start : start + _BLOCK] * taper)
+        yield np.abs(spectrum.numpy()[:, :bins])  # torch has the faster FFT, NumPy the faster abs
+
+
+@lru_cache
+def window(config: MelConfig) -> np.ndarray:
+    """Return the periodic Hann window, in the middle of n_fft samples."""
+    length = config.win_length or config.n_fft
+    spare = config.n_fft - length
+    return np.pad(np.hanning(length + 1)[:-1], (spare // 2, spare - spare // 2)).astype(np.float32)
+
+
+def band_edges(config: MelConfig) -> np.ndarray:
+    """Return n_mels + 2 frequencies in Hz. Band i peaks at i + 1 and ends at its neighbours."""
+    ends = np.array([config.fmin, config.fmax or config.sample_rate / 2], float)
+    if config.scale == "htk":
+        return np.geomspace(ends[0] + 700, ends[1] + 700, config.n_mels + 2) - 700
+    step = math.log(6.4) / 27  # Slaney's scale is linear up to 1 kHz, or 15 mels, then logarithmic
+    low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / step
+    mels = np.linspace(low, high, config.n_mels + 2)
+    return np.where(mels < 15, mels / 0.015, 1000 * np.exp((mels - 15) * step))
+
+
+@lru_cache
+def filterbank(config: MelConfig) -> np.ndarray:
+    """Return the triangular filters, as float32 (bins, bands)."""
+    edges = band_edges(config)
+    low, peak, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(config.n_fft, 1 / config.sample_rate)[:, None]
+    weights = np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)).clip(0)
+    return (weights * (2 / (high - low) if config.area_norm else 1)).astype(np.float32)
+
+
+@lru_cache
+def _filter_groups(config: MelConfig) -> tuple[int, list[tuple[slice, slice, np.ndarray]]]:
+    """Return the bins in use, and for each group of bands: the bands, their bins, their weights."""
+    groups = []
+    for first in range(0, config.n_mels, _BANDS):
+        bands = slice(first, first + _BANDS)
+        weights = filterbank(config)[:, bands]
+        used = np.flatnonzero(weights.any(axis=1))
+        span = slice(used[0], used[-1] + 1) if len(used) else slice(0, 1)
+        groups.append((bands, span, weights[span].copy()))
+    return max(span.stop for _, span, _ in groups), groups
+
+
+def _compress(values: np.ndarray, config: MelConfig) -> np.ndarray:
+    """Turn filter outputs into the convention's log values, in place."""
+    np.log(np.maximum(values, config.floor, out=values), out=values)
+    unit = _LOG_UNITS[config.log]
+    if config.dynamic_range is not None:
+        np.maximum(values, values.max() - config.dynamic_range / unit, out=values)
+    if (unit * config.gain, config.offset) != (1, 0):
+        values *= unit * config.gain
+        values += config.offset
+    return values if config.clip is None else np.clip(values, *config.clip, out=values)
+
+
+def expand(features: np.ndarray, config: MelConfig) -> np.ndarray:
+    """Undo the scaling and the log, giving the filters' outputs."""
+    return np.exp((features - config.offset) / (config.gain * _LOG_UNITS[config.log]))
+
+
+@lru_cache
+def _silence(config: MelConfig) -> float:
+    values = filterbank(config).sum(axis=0, dtype=float) * config.epsilon ** (config.power / 2)
+    return float(np.float32(_compress(values, config).mean()))

@@ -1,0 +1,121 @@
+"""Find what is wrong with a corpus, where, and how to fix it."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ttskit.corpus.audio import EXTENSIONS, AudioError
+from ttskit.corpus.formats import read_corpus
+from ttskit.corpus.table import Corpus, place
+from ttskit.features.mel import MelConfig, MelLike, resolve_mel
+from ttskit.features.text import tokenizer
+from ttskit.parallel import progress, thread_pool
+from ttskit.quality.checks import CHECKS, Facts
+from ttskit.quality.measuring import UNMEASURED, letters, measure
+from ttskit.quality.report import Finding, Report
+
+
+def audit(
+    corpus: Corpus | str | os.PathLike,
+    *,
+    mel: MelLike | None = None,
+    text: Any = None,
+    asr: Callable | None = None,
+    workers: int | None = None,
+    **reading: Any,
+) -> Report:
+    """Check a corpus, or the one at a path, decoding each clip once on `workers` threads.
+
+    Give the `mel` and `text` that `prepare` will get: it then accepts `report.clean`.
+    `asr`, a transformers speech-recognition pipeline or a function like one, checks the
+    transcripts. With a path, other options (`format`, `root`, `encoding`) go to `read_corpus`,
+    and rows that cannot be read become findings.
+
+    >>> report = audit(Corpus({"audio": ["a.wav"], "text": ["Gate 9."]}))
+    >>> [(finding.id, finding.severity, finding.kind) for finding in report.findings]
+    [('a', 'error', 'missing audio'), ('a', 'warning', 'digits')]
+    >>> len(report.clean)
+    0
+    """
+    config = None if mel is None else resolve_mel(mel)
+    table = tokenizer("characters" if text is None else text)
+    if not isinstance(corpus, Corpus):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Rows left out")  # the report lists them
+            corpus = read_corpus(corpus, **{"errors": "skip", **reading})
+    elif given := [name for name, value in reading.items() if value is not None]:
+        raise TypeError(f"audit() takes {given[0]}= only with a path, for read_corpus.")
+    measures, faults = _measure_all(corpus, config or MelConfig(), asr, workers)
+    facts = Facts(corpus, measures, [letters(t) for t in corpus["text"]], config, table)
+    for kind, (severity, check) in CHECKS.items():
+        worst_first = sorted(check(facts), key=lambda fault: -fault[1])
+        faults += [(row, kind, severity, message) for row, _, message in worst_first]
+
+    findings = []
+    for lost in sorted(corpus.skipped, key=lambda lost: lost.kind):
+        message = lost.message.removeprefix(f"{place(lost.file, lost.line, lost.id)}: ")
+        findings.append(Finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
+    ids, sources, usable = corpus["id"], corpus["audio"], np.ones(len(corpus), bool)
+    for row, kind, severity, message in faults:
+        file, line = corpus._origin(row)
+        findings.append(Finding(ids[row], kind, severity, file or sources[row], line, message))
+        usable[row] &= severity != "error"
+    findings += _find_unlisted(corpus)
+    findings.sort(key=lambda finding: finding.severity)
+    return Report(corpus, findings, corpus[usable]._replace(skipped=()), measures)
+
+
+def _measure_all(
+    corpus: Corpus, mel: MelConfig, asr: Callable | None, workers: int | None
+) -> tuple[dict[str, np.ndarray], list[tuple[int, str, str, str]]]:
+    """Return each measure's column, and the row, kind, severity and message of unusable audio."""
+    measures = {
+        name: np.full(len(corpus), blank, object if blank == "" else float)
+        for name, blank in UNMEASURED.items()
+    }
+    faults = []
+    step = 16 if asr is None else 1  # rows a job
+
+    def measure_rows(first: int) -> int:
+        rows = corpus.to_arrow().slice(first, step).select(["audio", "text", "start", "end"])
+        for i, row in enumerate(rows.to_pylist(), first):
+            try:
+                for name, value in measure(row, mel, asr).items():
+                    measures[name][i] = value
+            except AudioError as error:
+                kind = error.kind if " " in error.kind else f"{error.kind} audio"
+                faults.append((i, kind, "error", str(error)))
+        return len(rows)
+
+    with thread_pool(workers) as pool, progress("Auditing", len(corpus)) as bar:
+        # A recogniser is not safe across threads, and uses every core by itself.
+        run: Callable = pool.map if asr is None else map
+        for count in run(measure_rows, range(0, len(corpus), step)):
+            bar.update(count)
+    return measures, sorted(faults, key=lambda fault: (fault[1], fault[0]))
+
+
+def _find_unlisted(corpus: Corpus) -> Iterator[Finding]:
+    """Yield the audio files that lie among the corpus's own and are in no row."""
+    listed = {
+        os.path.normcase(path) for path in corpus["audio"] if path.lower().endswith(EXTENSIONS)
+    }
+    if corpus._root is None or not listed:
+        return
+    folders = {os.path.dirname(path) for path in listed}
+    # Below the corpus's folder, look into sibling folders too: a whole speaker may be left out.
+    top = os.path.dirname(os.path.commonprefix([folder + os.sep for folder in folders]))
+    if len(folders) > 1 and (top + os.sep).startswith(os.path.normcase(corpus._root) + os.sep):
+        folders |= {folder for folder, _, _ in os.walk(top)}
+    endings = tuple({os.path.splitext(path)[1].lower() for path in listed})
+    named = {row.id for row in corpus.skipped}
+    for folder in sorted(filter(os.path.isdir, folders)):
+        for name in sorted(os.listdir(folder)):
+            path, (stem, ending) = os.path.join(folder, name), os.path.splitext(name)
+            known = os.path.normcase(path) in listed or stem in named or name.startswith(".")
+            if ending.lower() in endings and not known:
+                message = "No row lists this file. Add a row for it, or move it away."
+                yield Finding("", "unlisted audio", "warning", path, None, message)

@@ -1,0 +1,220 @@
+"""The checks. To add one, write a function under `@check` and a row in docs/audit.md."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ttskit.corpus.table import Corpus
+from ttskit.errors import DataError
+from ttskit.features.mel import MelConfig
+from ttskit.features.text import Tokenizer
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a check may look at. An unusable clip's measures are NaN, which passes any test."""
+
+    corpus: Corpus
+    measures: dict[str, np.ndarray]
+    letters: list[str]  # each transcript without case, spaces and punctuation
+    mel: MelConfig | None
+    tokenizer: Tokenizer
+
+
+Faults = Iterator[tuple[int, float, str]]  # the row, how bad it is, and the cause with its fix
+Check = Callable[[Facts], Faults]
+CHECKS: dict[str, tuple[str, Check]] = {}
+
+
+def check(kind: str, severity: str = "warning") -> Callable[[Check], Check]:
+    """Register a function as the check for one kind of finding."""
+    return lambda function: CHECKS.setdefault(kind, (severity, function))[1]
+
+
+def _above(values: np.ndarray, limit: float) -> Iterator[tuple[int, float]]:
+    return ((row, values[row]) for row in np.flatnonzero(values > limit).tolist())
+
+
+def _repeats(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
+    """Yield each row whose key, unless it is empty, came before, with the first such row."""
+    seen: dict[Hashable, int] = {}
+    for row, key in enumerate(keys):
+        if key and seen.setdefault(key, row) != row:
+            yield row, seen[key]
+
+
+def _quartiles(values: np.ndarray) -> np.ndarray:
+    """Return the quartiles of what was measured, or NaN if too little was to say what is usual."""
+    known = values[np.isfinite(values)]
+    return np.percentile(known, [25, 50, 75]) if len(known) >= 3 else np.full(3, np.nan)
+
+
+@check("empty text", "error")
+def empty_text(facts: Facts) -> Faults:
+    for row, text in enumerate(facts.corpus["text"]):
+        if not facts.letters[row]:
+            yield row, 0, f"No text is left to speak in {text[:40]!r}. Write the transcript."
+
+
+@check("unknown symbols", "error")
+def unknown_symbols(facts: Facts) -> Faults:
+    for row, text in enumerate(facts.corpus["text"]):
+        if facts.letters[row]:
+            try:
+                symbols = facts.tokenizer._split(text)
+                facts.tokenizer._extended(symbols)._ids(symbols)
+            except DataError as error:
+                yield row, 0, str(error)
+
+
+@check("wrong transcript")
+def wrong_transcript(facts: Facts) -> Faults:
+    for row, share in _above(facts.measures["mismatch"], 0.2):
+        cause = f"{share:.0%} differs from what was heard: {facts.measures['heard'][row]!r}"
+        yield row, share, f"{cause}. Listen, and correct the text."
+
+
+@check("speaking rate")
+def speaking_rate(facts: Facts) -> Faults:
+    seconds = facts.measures["seconds"] - facts.measures["lead"] - facts.measures["tail"]
+    counts = np.array([len(text) or np.nan for text in facts.letters])
+    rates = counts / seconds
+    usual = np.full(len(rates), np.nan)
+    languages, speakers = facts.corpus["language"], facts.corpus["speaker"]
+    # A speaker with enough clips sets their own pace; the others are held to their language's.
+    for labels, least in ((languages, 3), (zip(languages, speakers), 10)):
+        groups: dict[Hashable, list[int]] = {}
+        for row, label in enumerate(labels):
+            if np.isfinite(rates[row]):
+                groups.setdefault(label, []).append(row)
+        for rows in groups.values():
+            if len(rows) >= least:
+                usual[rows] = np.median(rates[rows])
+    ratio = (counts / usual + 0.5) / (seconds + 0.5)  # the half second steadies short clips
+    for row, factor in _above(np.maximum(ratio, 1 / ratio), 1.6):
+        cause = f"{rates[row]:.1f} letters a second, where {usual[row]:.1f} is usual"
+        yield row, factor, f"{cause}. Listen, and correct the text if it is not what is said."
+
+
+@check("split overlap")
+def split_overlap(facts: Facts) -> Faults:
+    if "split" not in facts.corpus.columns:
+        return
+    splits, ids = facts.corpus["split"].tolist(), facts.corpus["id"]
+    shared = {
+        row: (first, what)
+        for what, keys in (("text", facts.letters), ("audio", facts.measures["digest"]))
+        for row, first in _repeats(keys)
+        if splits[row] != splits[first]
+    }
+    for row, (first, what) in shared.items():
+        cause = f"Is in {splits[row]!r}, with the same {what} as {ids[first]!r}"
+        yield row, what == "audio", f"{cause} in {splits[first]!r}. Keep both in one split."
+
+
+@check("repeated audio")
+def repeated_audio(facts: Facts) -> Faults:
+    ids = facts.corpus["id"]
+    for row, first in _repeats(facts.measures["digest"]):
+        yield row, 0, f"The same audio as {ids[first]!r}. Keep the row whose text is right."
+
+
+@check("clipping")
+def clipping(facts: Facts) -> Faults:
+    for row, count in _above(facts.measures["clipped"], 4):
+        yield row, count, f"{count:,.0f} samples lie in flat peaks. Record it with less gain."
+
+
+@check("upsampled")
+def upsampled(facts: Facts) -> Faults:
+    width, rate = facts.measures["bandwidth"], facts.measures["rate"]
+    room = np.minimum(rate / 2, 20_000)  # lossy codecs rightly drop what nobody hears
+    for row, factor in _above(room / width, 4 / 3):
+        cause = f"Nothing above {width[row] / 1000:.1f} kHz at a rate of {rate[row]:,.0f} Hz"
+        yield row, factor, f"{cause}: upsampled or compressed hard. Use the original recording."
+
+
+@check("sample rate")
+def sample_rate(facts: Facts) -> Faults:
+    rates = facts.measures["rate"]
+    for usual, _ in Counter(rates[rates > 0].tolist()).most_common(1):
+        for row, gap in _above(abs(rates - usual), 0):
+            cause = f"{rates[row]:,.0f} Hz, where most clips have {usual:,.0f} Hz"
+            yield row, gap, f"{cause}. `prepare` resamples it; for other tools, export one rate."
+
+
+@check("low rate")
+def low_rate(facts: Facts) -> Faults:
+    if facts.mel is not None:
+        rates, top = facts.measures["rate"], facts.mel.fmax or facts.mel.sample_rate / 2
+        for row, gap in _above(top - rates / 2, 0):
+            cause = f"A rate of {rates[row]:,.0f} Hz cannot fill mel bands up to {top:,.0f} Hz"
+            yield row, gap, f"{cause}. Use a better recording, or a mel with a lower fmax."
+
+
+@check("channels")
+def channels(facts: Facts) -> Faults:
+    for row, count in _above(facts.measures["channels"], 1):
+        yield row, count, f"{count:.0f} channels, which are averaged. Export it as mono."
+
+
+@check("streamed header")
+def streamed_header(facts: Facts) -> Faults:
+    for row, _ in _above(facts.measures["streamed"], 0):
+        yield row, 0, "The header lacks the length, so a cut would go unseen. Save it again."
+
+
+@check("declared duration")
+def declared_duration(facts: Facts) -> Faults:
+    if "seconds" in facts.corpus.columns:
+        declared, real = facts.corpus._column("seconds"), facts.measures["seconds"]
+        for row, gap in _above(abs(declared - real), 0.1):
+            cause = f"Declared as {declared[row]:.2f} s, but the audio lasts {real[row]:.2f} s"
+            yield row, gap, f"{cause}. Correct the manifest, or copy the audio again if it is cut."
+
+
+@check("long silence")
+def long_silence(facts: Facts) -> Faults:
+    lead, tail = facts.measures["lead"], facts.measures["tail"]
+    for row, longest in _above(np.maximum(lead, tail), 1):
+        cause = f"{lead[row]:.1f} s of silence before the speech and {tail[row]:.1f} s after"
+        yield row, longest, f"{cause}. Trim it."
+
+
+@check("loudness")
+def loudness(facts: Facts) -> Faults:
+    levels = facts.measures["level"]
+    low, usual, high = _quartiles(levels)
+    for row, gap in _above(abs(levels - usual), max(10, 3 * (high - low))):
+        cause = f"Speech at {levels[row]:.0f} dB, where {usual:.0f} dB is usual"
+        yield row, gap, f"{cause}. Match the levels."
+
+
+@check("length")
+def length(facts: Facts) -> Faults:
+    seconds = facts.measures["seconds"]
+    low, usual, high = _quartiles(seconds)
+    longest = max(high + 3 * (high - low), 3 * usual)
+    for row, factor in _above(np.maximum(seconds / longest, usual / 10 / seconds), 1):
+        fix = "Cut it into sentences" if seconds[row] > usual else "Check that it is whole"
+        yield row, factor, f"Lasts {seconds[row]:.1f} s, where {usual:.1f} s is usual. {fix}."
+
+
+@check("digits")
+def digits(facts: Facts) -> Faults:
+    if facts.tokenizer.name in ("characters", "bytes"):  # the others spell numbers out
+        for row, text in enumerate(facts.corpus["text"]):
+            # A digit after a Latin letter marks stress or tone, as in AH0 and ma3.
+            if numbers := re.findall(r"(?<![A-Za-z\d])\d+", text):
+                yield row, len(numbers), f"Holds the number {numbers[0]}. Write it as it is said."
+
+
+@check("repeated text")
+def repeated_text(facts: Facts) -> Faults:
+    ids = facts.corpus["id"]  # many corpora have each speaker read the same sentences
+    keys = (text and (text, who) for text, who in zip(facts.letters, facts.corpus["speaker"]))
+    for row, first in _repeats(keys):
+        yield row, 0, f"The same text and speaker as {ids[first]!r}. Keep one, or correct it."

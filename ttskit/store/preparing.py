@@ -1,0 +1,168 @@
+"""`prepare`: work out what a store should hold, and compute only what it lacks."""
+
+import contextlib
+import os
+import warnings
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttskit.corpus.table import Corpus
+from ttskit.errors import DataError, check_choice
+from ttskit.features.durations import open_source
+from ttskit.features.mel import MelLike, resolve_mel
+from ttskit.features.text import Tokenizer, tokenizer
+from ttskit.files import StrPath, local_path
+from ttskit.store.building import build, open_if_current
+from ttskit.store.extracting import Extractor
+from ttskit.store.recipe import Recipe, differences, merge, settings
+from ttskit.store.rows import Job, digest_json, passed_columns
+from ttskit.store.store import Store, open_store
+from ttskit.store.writing import check_recipe, claim
+
+
+class _Default(str):
+    """A default that gives way to `like`, as the same name given by the caller does not."""
+
+
+_HIFIGAN, _CHARACTERS, _FLOAT32 = map(_Default, ("hifigan", "characters", "float32"))
+
+
+def prepare(
+    corpus: Corpus,
+    out: StrPath | None = None,
+    *,
+    mel: MelLike | None = _HIFIGAN,
+    text: str | Tokenizer | Recipe | None = _CHARACTERS,
+    pitch: bool | None = None,
+    energy: bool | None = None,
+    wave: bool | None = None,
+    codec: Any = None,
+    durations: Any = None,
+    sample_rate: int | None = None,
+    dtype: Any = _FLOAT32,
+    like: Store | Recipe | StrPath | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    errors: str = "raise",
+    overwrite: bool = False,
+) -> Store:
+    """Compute a corpus's features once, in the folder `out` or the user's cache, and open them.
+
+    Called again, it redoes only the shards whose rows or audio have changed. Items get `tokens`
+    (N,) by the tokenizer `text` and `mel` (T, C) in `dtype`; `None` leaves either out. On request
+    they get `pitch` (T,) in Hz, `energy` (T,), `wave` (S,) at the mel's rate or else `sample_rate`,
+    `codes` (T, K) from `codec`, and `durations` (N,) in frames. `like` is a store or recipe whose
+    ids to keep and whose settings to default to. `workers` counts threads, all cores by default;
+    an `executor` computes whole shards instead. `errors="skip"` lists bad rows in `store.skipped`.
+
+    >>> import ttskit as tk
+    >>> store = prepare(tk.demo_corpus()[:3], mel="vocos", text="english")
+    >>> len(store), store[0]["mel"].shape[1], store.recipe["sample_rate"]
+    (3, 100, 24000)
+    """
+    check_choice("errors", errors, ("raise", "skip"))
+    if not isinstance(corpus, Corpus):
+        raise TypeError(f"prepare takes a Corpus, not {corpus!r:.60}. Use read_corpus(path).")
+    if not len(corpus):
+        raise DataError("The corpus is empty. Check the selection or the split that made it.")
+    model = {} if like is None else _find_recipe(like)
+    timings = None if durations is None else open_source(durations, corpus)
+    has_phones = timings is not None and timings.version.startswith("textgrid")
+    had_phones = model.get("extractors", {}).get("durations", "").startswith("textgrid")
+    if had_phones and not has_phones and text is _CHARACTERS:
+        raise ValueError("The tokens of like= are the phones of TextGrids. Pass durations= too.")
+    if has_phones and text in ("english", "bytes"):
+        raise ValueError(f"The TextGrids' phones become the tokens, so leave out text={text!r}.")
+    if has_phones and not model and text is _CHARACTERS:
+        text = "symbols"
+    mel, text, dtype = (
+        model[key] if model and isinstance(value, _Default) else value
+        for key, value in {"mel": mel, "text": text, "dtype": dtype}.items()
+    )
+    pitch, energy, wave = (
+        key in model.get("extractors", ()) if value is None else bool(value)
+        for key, value in {"pitch": pitch, "energy": energy, "wave": wave}.items()
+    )
+    config = None if mel is None else resolve_mel(mel)
+    check_choice("dtype", np.dtype(dtype).name, ("float32", "float16"))
+    if config is None and (pitch or energy or durations is not None):
+        raise ValueError("pitch, energy and durations count a mel's frames, so they need mel=.")
+    if text is None and durations is not None:
+        raise ValueError("durations count each token's frames, so they need text=.")
+    if config and sample_rate not in (None, config.sample_rate):
+        raise ValueError(f"sample_rate={sample_rate}, but this mel is at {config.sample_rate} Hz.")
+    if codec is not None and not (callable(codec) and hasattr(codec, "sample_rate")):
+        raise TypeError("codec= takes a callable on a list of waves, with a sample_rate attribute.")
+    sample_rate = config.sample_rate if config else sample_rate or model.get("sample_rate")
+    sample_rate = sample_rate or getattr(codec, "sample_rate", None)
+    if wave and not sample_rate:
+        sample_rate = _first_rate(corpus, errors == "skip")
+
+    made = {"mel": config, "tokens": text, "pitch": pitch, "energy": energy, "wave": wave}
+    taken = [name for name, wanted in made.items() if wanted] + ["codes"] * (codec is not None)
+    table, json_columns = passed_columns(corpus, taken)
+    extractor = Extractor(
+        config, sample_rate, np.dtype(dtype).name, pitch, energy, wave, codec,
+        timings.version if timings else None, json_columns, errors == "skip",
+    )  # fmt: skip
+    job = Job(corpus, table, extractor, None if text is None else tokenizer(text))
+    job.read_texts(timings)
+    recipe = job.learn_tables(model)
+    if out is None:  # folders of one recipe lie side by side, to share shards
+        folder = (
+            _cache() / digest_json(settings(recipe))[:12] / digest_json(recipe, job.contents)[:12]
+        )
+    else:
+        folder = local_path(out).resolve()
+
+    with claim(folder) as ours:
+        if (old := ours.manifest) and out is not None:
+            recipe = _continue_tables(job, model, old["recipe"], folder, overwrite)
+        job.find_sources(recipe)
+        digest = digest_json(recipe, job.sources, job.faults)
+        store = open_if_current(folder, ours, digest, extractor.skip)
+        if store is None:
+            ours.require_lock()
+            donors = [folder, *(sorted(folder.parent.iterdir()) if out is None else ())]
+            store = build(job, folder, donors, recipe, digest, workers, executor)
+    if store.skipped:
+        warnings.warn(
+            f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "
+            f"The first: {store.skipped[0]}",
+            stacklevel=2,
+        )
+    return store
+
+
+def _first_rate(corpus: Corpus, skip: bool) -> int:
+    for row in range(len(corpus) - 1 if skip else 0):
+        with contextlib.suppress(DataError):
+            return corpus.load_audio(row)[1]
+    return corpus.load_audio(-1 if skip else 0)[1]
+
+
+def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
+    found = open_store(like) if isinstance(like, str | os.PathLike) else like
+    recipe = found.recipe if isinstance(found, Store) else found
+    if not isinstance(recipe, dict) or "extractors" not in recipe:
+        raise ValueError("like= takes a store that prepare made, its folder or its recipe.")
+    return recipe
+
+
+def _cache() -> Path:
+    import platformdirs
+
+    folder = os.environ.get("TTSKIT_CACHE") or platformdirs.user_cache_dir("ttskit", False)
+    return local_path(folder).resolve()
+
+
+def _continue_tables(job: Job, like: Recipe, old: Recipe, folder: Path, overwrite: bool) -> Recipe:
+    """Return the recipe for a named folder: its tables go on from those already there."""
+    base = old if not like else like if differences(old, like) else merge(like, old)
+    recipe = job.learn_tables(base)
+    if not overwrite:
+        check_recipe(folder, old, recipe)
+    return recipe

@@ -1,0 +1,243 @@
+"""A store: prepared items on disk, as a map-style dataset."""
+
+import copy
+import functools
+import hashlib
+import os
+from collections import UserList
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttskit.batching.collators import PAD_VALUES, Batch, Item, collate, frame_field
+from ttskit.corpus.table import format_seconds, select_rows, split_mask
+from ttskit.errors import DataError
+from ttskit.features import text
+from ttskit.files import StrPath, local_path
+from ttskit.store.mapped import MappedStore
+from ttskit.store.recipe import Recipe, differences, merge
+from ttskit.store.shards import name_by_content
+
+
+class Store:
+    """Items on disk, read through a memory map. `prepare`, `write_store` and `open_store` make one.
+
+    `store[i]` is a dict, `store["speaker"]` a NumPy array, and a mask, indices or a slice give a
+    store over the same files.
+
+    >>> import ttskit as tk
+    >>> store = tk.write_store("store", [{"id": "a", "tokens": [1, 2]}, {"id": "b", "tokens": [3]}])
+    >>> store[1], store.lengths("tokens")
+    ({'id': 'b', 'tokens': array([3])}, array([2, 1]))
+    >>> store[store.lengths("tokens") > 1]["id"].tolist()
+    ['a']
+    """
+
+    def __init__(self, mapped: MappedStore, rows: np.ndarray | None = None) -> None:
+        self._mapped = mapped
+        self._rows = rows  # None for all of them, which then costs no memory
+
+    def _locate(self, key: Any = slice(None)) -> np.ndarray:
+        rows = select_rows(key, len(self))
+        return rows if self._rows is None else self._rows[rows]
+
+    def _field(self, name: str, among: Iterable[str] | None = None) -> str:
+        names = list(self.fields if among is None else among)
+        if name not in names:
+            raise KeyError(f"{name!r} is not among the fields that this takes: {names}")
+        return name
+
+    def __len__(self) -> int:
+        return len(self._mapped.shard_of if self._rows is None else self._rows)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            values = self._mapped.values(self._field(key), self._locate())
+            return np.fromiter(values, object, len(self)) if isinstance(values, list) else values
+        if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
+            return self._mapped.items(self._locate([int(key)]))[0]
+        return Store(self._mapped, self._locate(key))
+
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
+        items = _LazyItems.__new__(_LazyItems)
+        items.store = self[indices]
+        return items
+
+    def _collate(self, pad_to: int, pad_values: Mapping[str, float]) -> Batch:
+        pads = {**self.pad_values, **pad_values}
+        return self._mapped.batch(self._locate(), self.fields, pad_to, pads, self._mapped.pool)
+
+    def __iter__(self) -> Iterator[Item]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def path(self) -> Path | tuple[Path, ...]:
+        """The folder, or the folders of stores opened as one."""
+        folders = self._mapped.folders
+        return folders[0] if len(folders) == 1 else tuple(folders)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The keys of an item."""
+        return tuple(self._mapped.fields)
+
+    @property
+    def recipe(self) -> Recipe:
+        """How the features were made, as plain JSON. Save it in a checkpoint."""
+        return copy.deepcopy(functools.reduce(merge, (m["recipe"] for m in self._mapped.manifests)))
+
+    @property
+    def pad_values(self) -> dict[str, float]:
+        """What each sequence is padded with, where that is not 0."""
+        pads = PAD_VALUES | self._mapped.manifests[0]["pad_values"]
+        return {name: value for name, value in pads.items() if name in self._mapped.fields}
+
+    @property
+    def tokenizer(self) -> text.Tokenizer | None:
+        """The tokenizer behind `tokens`, or None if the recipe names none."""
+        recipe = self.recipe
+        return text.tokenizer(recipe) if recipe.get("text") else None
+
+    @property
+    def skipped(self) -> list[str]:
+        """A message for each row that `prepare(errors="skip")` left out."""
+        return [message for manifest in self._mapped.manifests for message in manifest["skipped"]]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the selected items' contents, in order, wherever their files lie."""
+        digests = self._mapped.digests if self._rows is None else self._mapped.digests[self._rows]
+        return hashlib.sha256(digests.data).hexdigest()[:16]
+
+    def lengths(self, field: str) -> np.ndarray:
+        """Return int64 (items,): each item's length in `field`, without reading the features."""
+        rows = slice(None) if self._rows is None else self._rows
+        return self._mapped.lengths(self._field(field, self._mapped.arrays), rows)
+
+    def stats(self, field: str, *, by_band: bool = False) -> tuple[Any, Any]:
+        """Return the mean and standard deviation of `field` over the selected items.
+
+        They are floats, or with `by_band` float32 arrays (C,). Unvoiced pitch does not count.
+        """
+        self._field(field, (name for name, f in self._mapped.fields.items() if "dtype" in f))
+        count, mean, squares = 0, 0.0, 0.0
+        for rows in np.array_split(self._locate(), len(self) // 16 + 1) if len(self) else ():
+            values = self._mapped.values(field, rows)
+            values = np.concatenate(values, dtype=float) if isinstance(values, list) else values
+            values = values[values != 0] if field in ("pitch", "token_pitch") else values
+            values = values if by_band else values.ravel()
+            if n := len(values):  # Chan's update, which stays exact far from zero
+                shift, count = values.mean(0) - mean, count + n
+                mean += shift * n / count
+                squares += values.var(0) * n + shift**2 * n * (count - n) / count
+        if count == 0:
+            raise DataError(f"The selected items hold no {field!r} to measure. Select more.")
+        std = np.sqrt(squares / count)
+        return (np.float32(mean), np.float32(std)) if by_band else (float(mean), float(std))
+
+    def split(
+        self, val: float = 0.05, *, by: str | None = None, seed: int = 0
+    ) -> tuple["Store", "Store"]:
+        """Return `(train, val)` as `Corpus.split` does. Items without ids go by their place."""
+        labels = self[by or "id"] if by or "id" in self.fields else self._locate()
+        mask = split_mask(labels, val, seed)
+        return self[~mask], self[mask]
+
+    def verify(self) -> None:
+        """Read every file, and raise `DataError` naming those that do not match their checksum."""
+        files = self._mapped.files
+        if bad := [str(path) for path, data in files.items() if name_by_content(data) != path.name]:
+            raise DataError(
+                f"Damaged, by the checksum: {', '.join(bad)}. "
+                "Delete them and run prepare or write_store again, which redoes only these."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = slice(len(self)) if self._rows is None else self._rows
+        return _reopen, ([str(folder) for folder in self._mapped.folders], self.fingerprint, rows)
+
+    def _facts(self) -> list[str]:
+        facts = [f"{len(self):,} items"]
+        if self._mapped.fields.get("seconds", {}).get("kind") == "number":
+            facts.append(format_seconds(np.nansum(self["seconds"])))
+        if frames := frame_field(self._mapped.arrays):
+            facts.append(f"{self.lengths(frames).sum():,} steps of {frames}")
+        return facts
+
+    def __repr__(self) -> str:
+        return f"<Store: {', '.join(self._facts())}>"
+
+    def _repr_html_(self) -> str:
+        from ttskit.summaries import summary_html
+
+        rows = []
+        for name in self._mapped.arrays if len(self) else ():
+            field, lengths = self._mapped.fields[name], self.lengths(name)
+            shape = " × ".join(
+                map(str, [f"{lengths.min():,} to {lengths.max():,}", *field["shape"]])
+            )
+            pad = f"{self.pad_values.get(name, 0):.4g}"
+            rows.append({"sequence": name, "shape": shape, "stored": field["dtype"], "pad": pad})
+        others = [name for name in self.fields if name not in self._mapped.arrays]
+        return summary_html("Store", self._facts(), rows, [{"other fields": ", ".join(others)}])
+
+
+class _LazyItems(UserList[Item]):
+    """A list of items that is read when first touched. Untouched, `collate` fetches it whole."""
+
+    store: Store | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data" or self.store is None:
+            raise AttributeError(name)
+        self.data = self.store._mapped.items(self.store._locate())
+        return self.data
+
+    def __len__(self) -> int:
+        return len(self.data if "data" in vars(self) or self.store is None else self.store)
+
+    def _collate(self, pad_to: int, pad_values: Mapping[str, float]) -> Batch:
+        if self.store is not None and "data" not in vars(self):
+            return self.store._collate(pad_to, pad_values)
+        pads = {**(self.store.pad_values if self.store else {}), **pad_values}
+        return collate(self.data, pad_to=pad_to, pad_values=pads)  # the items may have changed
+
+
+def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
+    """Open a store's folder, or several as one store, in the order given.
+
+    >>> import ttskit as tk
+    >>> _ = tk.write_store("may", [{"tokens": [1]}]), tk.write_store("june", [{"tokens": [2]}])
+    >>> len(open_store(["may", "june"]))
+    2
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise ValueError("open_store takes one or more folders, such as each store's .path.")
+    mapped = MappedStore([local_path(path).resolve() for path in given])
+    joined = {key: mapped.manifests[0][key] for key in ("recipe", "pad_values")}
+    for folder, manifest in zip(mapped.folders[1:], mapped.manifests[1:]):
+        found = [line for key in joined for line in differences(joined[key], manifest[key])]
+        if found:
+            raise DataError(
+                f"{folder} does not join the stores before it: {'; '.join(found)}. "
+                "Prepare it with like= those stores."
+            )
+        joined["recipe"] = merge(joined["recipe"], manifest["recipe"])
+    return Store(mapped)
+
+
+def _reopen(folders: list[str], fingerprint: str, rows: np.ndarray | slice) -> Store:
+    store = open_store(folders)
+    if isinstance(rows, slice):
+        store = store if rows.stop == len(store) else store[rows]
+    elif rows.max(initial=-1) < len(store):
+        store = store[rows]
+    if store.fingerprint != fingerprint:
+        raise DataError(
+            f"The store in {', '.join(folders)} was replaced after this object was made. "
+            "Open it again with open_store."
+        )
+    return store
