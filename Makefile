@@ -41,6 +41,6 @@ extras: .venv/.extras  ## every optional dependency, trainer and peer
 
 # SpeechBrain asks for torchaudio, which would replace torch and which no test uses.
 .venv/.extras: .venv/.test
-	$(PIP) --editable ".[dask,models,peers,phonemes,pitch,xlsx]"
+	$(PIP) --editable ".[av,dask,models,peers,phonemes,pitch,xlsx]"
 	$(PIP) --no-deps speechbrain
 	touch $@

@@ -17,6 +17,7 @@ dependencies:
   - anyascii
   - filelock
   - platformdirs
+  - rapidfuzz
   - tqdm
   - pip
   - pip:

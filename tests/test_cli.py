@@ -38,3 +38,11 @@ def test_a_failure_is_one_message_and_status_2(folder):
     command = [sys.executable, "-m", "ttskit", "demo", str(folder)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "line 1" in done.stderr
+
+
+def test_columns_may_be_listed_and_a_wrong_encoding_is_one_message(folder, capsys):
+    (folder / "list.txt").write_bytes(b"Ann says hello.|wavs/a.wav|ann\n")
+    assert main(["audit", str(folder / "list.txt"), "--columns", "text,audio,speaker"]) == 0
+    assert "1 usable" in capsys.readouterr().out
+    assert main(["audit", str(folder / "list.txt"), "--encoding", "utf9"]) == 2
+    assert re.fullmatch("ttskit: encoding='utf9' is unknown.*\n", capsys.readouterr().err)

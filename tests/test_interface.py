@@ -64,6 +64,7 @@ def test_batches_need_only_torch_numpy_and_pyarrow(tmp_path):
     program = f"""
 import sys
 heavy = "soundfile soxr matplotlib ipywidgets IPython tqdm anyascii platformdirs transformers"
+heavy += " rapidfuzz"
 sys.modules.update(dict.fromkeys(heavy.split()))  # importing any of them now fails
 import ttskit as tk
 store = tk.write_store({str(tmp_path)!r}, [dict(tokens=[1, 2])])

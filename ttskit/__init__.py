@@ -11,8 +11,7 @@ from ttskit.batching.loader import Loader
 from ttskit.batching.prefetcher import Prefetcher
 from ttskit.batching.samplers import BucketSampler
 from ttskit.checkpoints import average_checkpoints, latest_checkpoint
-from ttskit.corpus.formats import read_corpus
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus, read_corpus
 from ttskit.datasets.fastspeech import FastSpeechDataset
 from ttskit.datasets.lm import TextDataset, TextStream
 from ttskit.datasets.tokens import TokenTTSDataset

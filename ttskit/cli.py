@@ -55,8 +55,9 @@ def _reading(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def _columns(pairs: str) -> dict[str, str]:
-    return dict(pair.split("=", 1) for pair in pairs.split(","))
+def _columns(names: str) -> dict[str, str] | list[str]:
+    parts = [part.strip() for part in names.split(",")]
+    return dict(part.split("=", 1) for part in parts) if "=" in names else parts
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,7 +83,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--format", help="the corpus's layout, where it is ambiguous")
         command.add_argument("--root", help="the folder that holds the audio")
         command.add_argument("--encoding", help="the manifest's encoding, such as cp1252")
-        command.add_argument("--columns", type=_columns, help="such as audio=clip,text=sentence")
+        about = "such as audio=clip,text=sentence, or audio,speaker,text where there is no header"
+        command.add_argument("--columns", type=_columns, help=about)
 
     about = "copy the notebooks and open JupyterLab, which gets any other --option=value"
     lab = commands.add_parser("lab", help=about, description=about)

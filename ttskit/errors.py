@@ -1,12 +1,22 @@
 """How the kit reports bad data and missing extras."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 
 class DataError(ValueError):
     """Bad data. The message names the file, the line or id, the cause and the fix."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Start the message of any `DataError` from inside with a file and a line."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
 
 
 def require(module: str, purpose: str, package: str | None = None) -> Any:

@@ -2,17 +2,18 @@
 
 import codecs
 import contextlib
+import gzip
 import io
 import json
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from filelock import FileLock
 
 from ttskit.errors import DataError
@@ -24,7 +25,8 @@ MAX_LINE = 2**24  # characters
 MAX_TEXT = 2**28  # characters of a file that must be held whole, such as a JSON array
 MAX_UNPACKED = 2**31  # bytes inside a gzip file
 URL = r"^[A-Za-z][A-Za-z0-9+.-]+://?"  # pathlib leaves one of the two slashes
-_BLOCK = 2**18
+_BLOCK = 2**18  # characters
+_UNDECODABLE = "\udcff"  # stands for bad bytes, so that their line can be named
 _MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -32,6 +34,7 @@ _MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+codecs.register_error("ttskit", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
 def local_path(path: StrPath) -> Path:
@@ -44,68 +47,60 @@ def local_path(path: StrPath) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def _unpack(path: StrPath, *, measured: bool = False) -> Iterator[bytes]:
-    with pa.OSFile(os.fspath(path)) as packed, pa.CompressedInputStream(packed, "gzip") as file:
-        size = 0
-        while chunk := file.read(_BLOCK):
-            size += len(chunk)
-            if size > MAX_UNPACKED:
-                raise DataError(
-                    f"{path} unpacks to over {MAX_UNPACKED:,} bytes, the limit. If it really is "
-                    "that large, unpack it and read the plain file."
-                )
-            ratio = size / packed.tell()  # text seldom shrinks 30-fold
-            if not measured and (ratio > 30 or ratio * packed.size() > MAX_UNPACKED / 2):
-                measured = all(_unpack(path, measured=True))  # refuse before memory is spent
-            yield chunk
-
-
-def _read_bytes(path: StrPath) -> Iterator[bytes]:
+def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Yield the first line's number and the text of runs of whole lines, joined by `\\n`."""
+    number, measured = 1, False
     try:
-        with open(path, "rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            yield from _unpack(path) if packed else iter(lambda: file.read(_BLOCK), b"")
-    except OSError as error:
-        cause = error.strerror or f"a damaged gzip file ({error})"
+        with open(path, "rb") as raw:
+            binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            head = binary.peek(4)
+            name = next((_MARKS[m] for m in _MARKS if head.startswith(m)), encoding or "utf-8")
+            with io.TextIOWrapper(binary, name, "ttskit") as file:
+                while text := file.read(_BLOCK):
+                    rest = file.readline(MAX_LINE + 1)
+                    if binary is not raw and not measured:
+                        measured = _refuse_bomb(path, binary.tell(), raw.tell())
+                    # Files joined with `cat` keep a byte-order mark at the start of each part.
+                    text = (text + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                    _check_text(text, path, number, name.upper())
+                    if text:
+                        yield number, text.removesuffix("\n")
+                    number += text.count("\n")
+    except UnicodeError as error:  # such as encoding="utf-16" without a byte-order mark
+        raise DataError(f"{path}, line {number}: {error}. Pass another encoding=.") from error
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is unknown. Use one such as 'cp1252'.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"a damaged gzip file ({error})"
         raise DataError(f"{path} cannot be read: {cause}. Check it, or copy it again.") from error
 
 
-def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
-    """Yield the first line's number and the text of runs of whole lines, joined by `\\n`."""
-    chunks = _read_bytes(path)
-    head = next(chunks, b"")
-    name = next((_MARKS[mark] for mark in _MARKS if head.startswith(mark)), encoding or "utf-8")
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(name)(), translate=True)
-    number, rest = 1, ""
-    for chunk in chain([head], chunks, [b""]):
-        try:
-            text = rest + decoder.decode(chunk, final=not chunk)
-        except UnicodeError as error:
-            good = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-            number += len((good.decode(name, "replace") + ".").encode().splitlines()) - 1
+def _refuse_bomb(path: StrPath, unpacked: int, packed: int) -> bool:
+    """Measure a gzip file that may pass the limit, before it fills memory. Tell if it was."""
+    ratio = unpacked / packed
+    if ratio < 30 and ratio * os.path.getsize(path) < MAX_UNPACKED / 2:  # as text usually is
+        return False
+    with gzip.open(path) as file:
+        if file.seek(MAX_UNPACKED + 1) > MAX_UNPACKED:
             raise DataError(
-                f"{path}, line {number}: not {name.upper()}. Save it as UTF-8, or pass its "
-                "encoding: likely encoding='cp1252' for Western text saved on Windows."
-            ) from error
-        if "\0" in text:
-            number += text.count("\n", 0, text.index("\0"))
-            raise DataError(
-                f"{path}, line {number}: holds a zero byte, so it is not {name.upper()} text. "
-                "Remove it, or pass the file's encoding: likely encoding='utf-16-le'."
+                f"{path} unpacks to over {MAX_UNPACKED:,} bytes, the limit. If it really is "
+                "that large, unpack it and read the plain file."
             )
-        if len(text) > MAX_LINE and not 0 <= text.find("\n") <= MAX_LINE:
-            raise DataError(
-                f"{path}, line {number}: longer than {MAX_LINE:,} characters, the limit. "
-                "Put one record on each line."
-            )
-        # Files joined with `cat` keep a byte-order mark at the start of each part.
-        text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-        block, ended, rest = text.rpartition("\n")
-        if ended:
-            yield number, block
-            number += block.count("\n") + 1
-    if rest:
-        yield number, rest
+    return True
+
+
+def _check_text(text: str, path: StrPath, number: int, encoding: str) -> None:
+    def refuse(at: int, cause: str) -> None:
+        _refuse(path, number + text.count("\n", 0, at), cause)
+
+    if (at := text.find(_UNDECODABLE)) >= 0:
+        fix = "pass its encoding: likely encoding='cp1252' for Western text saved on Windows"
+        refuse(at, f"not {encoding}. Save it as UTF-8, or {fix}.")
+    if (at := text.find("\0")) >= 0:
+        fix = "pass the file's encoding: likely encoding='utf-16-le'"
+        refuse(at, f"holds a zero byte, so it is not {encoding} text. Remove it, or {fix}.")
+    if len(text) - (at := text.rfind("\n", 0, _BLOCK) + 1) > MAX_LINE + text.endswith("\n"):
+        refuse(at, f"longer than {MAX_LINE:,} characters, the limit. Put one record on each line.")
 
 
 def read_lines(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -64,6 +65,19 @@ def thread_pool(workers: int | None = None) -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(before)  # threads started later take the last value set
+
+
+def map_ahead(
+    pool: Executor, job: Callable[[Any], Any], items: Iterable[Any], ahead: int
+) -> Iterator[Any]:
+    """Yield `job(item)` in order, with at most `ahead` under way; `pool.map` would start all."""
+    running: deque[Future[Any]] = deque()
+    for item in items:
+        running.append(pool.submit(job, item))
+        if len(running) >= ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 class _NoBar:

@@ -8,6 +8,12 @@ NO_MATH = "tex2jax_ignore mathjax_ignore"
 _CELL = 'style="text-align:left"'
 
 
+def format_seconds(seconds: float) -> str:
+    """Return a total length of audio for a summary, in minutes or hours."""
+    minutes = seconds / 60
+    return f"{minutes / 60:,.1f} h" if minutes > 90 else f"{minutes:.1f} min"
+
+
 def literal(value: object) -> str:
     """Return HTML that shows a value as plain text, inside an element of class `NO_MATH`."""
     return escape(str(value))

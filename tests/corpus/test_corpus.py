@@ -6,7 +6,12 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from ttskit.corpus.table import split_mask
+from ttskit.corpus.table import origin, where
+
+
+def split_mask(labels, val, seed):
+    corpus = tk.Corpus({"text": list(labels)})
+    return np.isin(corpus["id"], corpus.split(val, by="text", seed=seed)[1]["id"])
 
 
 @pytest.fixture
@@ -29,7 +34,7 @@ def test_a_row_is_a_dict(corpus, tmp_path):
 def test_selections_remember_their_lines(corpus, tmp_path):
     for key in [False, True, True], corpus["id"] != "a", [1, -1], slice(1, None):
         assert corpus[key]["id"].tolist() == ["b", "c"]
-        assert corpus[key]._where(0) == f"{tmp_path / 'metadata.csv'}, line 3 (id 'b')"
+        assert where(corpus[key], 0) == f"{tmp_path / 'metadata.csv'}, line 3 (id 'b')"
     assert len(corpus[[]]) == len(corpus[[]]["seconds"]) == 0
 
 
@@ -108,7 +113,7 @@ def test_bad_columns(corpus, columns, message):
 def test_joining(corpus):
     joined = corpus[1:] + tk.Corpus({"id": ["z"], "text": ["Zed."], "take": [2]})
     assert [(row["id"], row["take"]) for row in joined] == [("b", None), ("c", None), ("z", 2)]
-    assert [joined[::-1]._origin(i)[1] for i in range(3)] == [None, 4, 3]
+    assert [origin(joined[::-1], i)[1] for i in range(3)] == [None, 4, 3]
     with pytest.raises(tk.DataError, match="Duplicate id 'c'"):
         joined + corpus[2:]
 

@@ -3,7 +3,7 @@ import pytest
 
 from ttskit.errors import DataError
 from ttskit.features import prosody
-from ttskit.features.mel import PRESETS, MelConfig, log_mel
+from ttskit.features.mel import PRESETS, MelConfig, log_mel, min_samples
 
 
 def glide_errors(preset, first, last):
@@ -30,7 +30,7 @@ def test_one_value_for_each_mel_frame(preset):
     pytest.importorskip("parselmouth")
     mel = MelConfig.preset(preset)
     rng = np.random.default_rng(0)
-    for samples in [mel._min_samples, *(8 * mel.hop_length + np.array([-1, 0, 1, 100]))]:
+    for samples in [min_samples(mel), *(8 * mel.hop_length + np.array([-1, 0, 1, 100]))]:
         wave = rng.normal(0, 0.1, samples)
         frames = len(log_mel(wave, mel.sample_rate, mel=mel))
         assert prosody.pitch(wave, mel).shape == prosody.energy(wave, mel).shape == (frames,)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ttskit.batching.collators import frame_field
 from ttskit.errors import DataError
+from ttskit.summaries import summary_html
 
 _LENGTH_GROUPS = 10
 _SHOWN = {"group": "", "before": ".1%", "after": ".1%", "hours_before": ".3f", "hours_after": ".3f"}
@@ -46,8 +47,6 @@ class Weights(np.ndarray):
         return {"most_repeated": name, "repeats": float(draws[top]), "groups": groups}
 
     def _repr_html_(self) -> str | None:
-        from ttskit.summaries import summary_html
-
         if self._source is None:
             return None
         found = self.summary()

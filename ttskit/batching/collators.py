@@ -10,6 +10,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from ttskit.batching.transfer import pin, send
 from ttskit.errors import DataError
+from ttskit.summaries import summary_html
 
 Item = dict[str, Any]
 
@@ -79,8 +80,6 @@ class Batch(dict[str, Any]):
         return f"Batch({', '.join([*shapes, f'{len(self)} keys'])})"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         rows = []
         for name, value in self.items():
             row = {"key": name, "type": type(value).__name__, "shape": "", "padding": ""}

@@ -37,6 +37,7 @@ from ttskit.errors import DataError
 from ttskit.parallel import Device, find_ranks, progress
 from ttskit.store.buffers import BufferPool
 from ttskit.store.store import Store
+from ttskit.summaries import summary_html
 
 _READ_AHEAD = 4  # batches
 
@@ -274,8 +275,6 @@ class Loader(Resumable, OnDevice):
         return f"<Loader: {', '.join(self.sampler._facts())}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         return summary_html("Loader", self.sampler._facts())
 
 

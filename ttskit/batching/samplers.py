@@ -17,6 +17,7 @@ from ttskit.batching.fit_loop import find_fit_loop, restore_skipped_state, runs_
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
 from ttskit.errors import DataError, check_choice
+from ttskit.summaries import summary_html
 
 _FORMAT = 1  # of `state_dict`
 
@@ -292,8 +293,6 @@ class BucketSampler(Resumable):
         return f"<BucketSampler: {self._items:,} items, {len(self):,} steps, epoch {self.epoch}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         return summary_html("BucketSampler", self._facts())
 
 

@@ -1,6 +1,77 @@
 """What was recorded: the table of utterances, its audio, and the layouts that it comes in."""
 
-from ttskit.corpus.formats import read_corpus
-from ttskit.corpus.table import Corpus, Skipped
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ttskit.corpus.exporting import export
+from ttskit.corpus.formats import read, writers
+from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.table import Skipped, Utterances
+from ttskit.files import StrPath, local_path
 
 __all__ = ["Corpus", "Skipped", "read_corpus"]
+
+
+class Corpus(Utterances):
+    """Utterances: `id`, `audio`, `text`, `speaker`, `language`, `start`, `end` and more columns.
+
+    Make one with `read_corpus`, or from an Arrow table, a DataFrame or a dict of columns.
+    `speaker` and `language` are "" where unknown. `start` and `end` are seconds into the
+    audio, and None (NaN in an array) for a whole file.
+
+    >>> c = Corpus({"id": ["a", "b"], "audio": ["a.wav", "b.wav"], "text": ["One.", "Two."]})
+    >>> c[c["id"] != "a"].with_columns(speaker="ann")[0]
+    {'id': 'b', 'audio': '...b.wav', 'text': 'Two.', 'speaker': 'ann', 'language': '', ...}
+    """
+
+    def write(self, path: StrPath, *, format: str | None = None) -> Path:
+        """Write a manifest to a file, or into a folder, and return its path.
+
+        `format` is "csv", "xlsx", "parquet", "ljspeech", "filelist", "nemo" or "lhotse"; by
+        default the file's name tells, or it is CSV. What the format cannot hold is refused, and a
+        warning names any further columns that it leaves out.
+
+        >>> Corpus({"audio": ["wavs/a.wav"], "text": ["One."]}).write(".", format="ljspeech").name
+        'metadata.csv'
+        """
+        return writers.write(self, local_path(path), format)[0]
+
+    def export(
+        self,
+        folder: StrPath,
+        *,
+        format: str = "csv",
+        sample_rate: int | None = None,
+        trim_db: float | None = None,
+        level_db: float | None = None,
+    ) -> "Corpus":
+        """Write mono 16-bit `wavs/ID.wav` and a manifest into a new folder; return that corpus.
+
+        `sample_rate` (Hz) is needed if the clips' rates differ. `trim_db=40` cuts ends that are
+        40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
+        """
+        return export(self, local_path(folder), format, sample_rate, trim_db, level_db)
+
+
+def read_corpus(
+    path: StrPath,
+    *,
+    format: str | None = None,
+    errors: str = "raise",
+    columns: Mapping[str, str] | Sequence[str] | None = None,
+    root: StrPath | None = None,
+    encoding: str | None = None,
+) -> Corpus:
+    """Read a corpus from its folder or its manifest. No audio is opened.
+
+    `format` names the layout, which is otherwise detected. `errors="skip"` leaves out
+    unreadable rows and lists them in `corpus.skipped`. `columns` maps the corpus's names to
+    the file's, as `{"text": "Words"}`, or lists them for a file with no header, as
+    `["audio", "speaker", "text"]`. `root` is the folder that holds the audio, where the listed
+    paths come from another machine. `encoding` is that of text which is not UTF-8.
+
+    >>> _ = Path("metadata.csv").write_text("a|Dr. Lee|Doctor Lee", encoding="utf-8")
+    >>> read_corpus(".")[0]
+    {'id': 'a', 'audio': '...a.wav', 'text': 'Doctor Lee', ..., 'raw_text': 'Dr. Lee'}
+    """
+    return read(Corpus, path, Reading(format, errors, columns, encoding), root)

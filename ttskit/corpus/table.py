@@ -1,25 +1,29 @@
-"""A corpus: an immutable table of utterances that remembers where each row came from."""
+"""An immutable table of utterances that remembers where each row came from."""
 
 import copy
-import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus import audio
+from ttskit.corpus.decoding import Span
+from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
-from ttskit.files import URL, StrPath, local_path
-from ttskit.parallel import progress, thread_pool
+from ttskit.files import URL
+from ttskit.parallel import map_ahead, progress, thread_pool
+from ttskit.summaries import format_seconds, summary_html
 
 STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
+
+Self = TypeVar("Self", bound="Utterances")
 
 
 class _Compute:
@@ -49,39 +53,6 @@ def place(file: str | None, line: int | None, id: str = "") -> str:
     """Return the words that point an error at a row."""
     where = f"{file}, line {line}" if line else file
     return f"{where} (id {id!r})" if where and id else where or f"id {id!r}"
-
-
-def format_seconds(seconds: float) -> str:
-    """Return a total length of audio for a summary, in minutes or hours."""
-    minutes = seconds / 60
-    return f"{minutes / 60:,.1f} h" if minutes > 90 else f"{minutes:.1f} min"
-
-
-def select_rows(key: Any, n: int) -> np.ndarray:
-    """Return the int64 row numbers that a mask, indices or a slice pick out of `n` rows."""
-    if isinstance(key, slice):
-        return np.arange(*key.indices(n), dtype=np.int64)
-    rows = np.asarray(key)
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
-        raise TypeError(
-            "Select with a row number, a column's name, a slice, a mask or a list of row "
-            f"numbers, not {rows.dtype} of shape {rows.shape}."
-        )
-    if rows.dtype == bool:
-        if len(rows) != n:
-            raise IndexError(f"The mask has {len(rows)} entries, but there are {n} rows.")
-        return np.flatnonzero(rows).astype(np.int64)
-    if (outside := rows[(rows >= n) | (rows < -n)]).size:
-        raise IndexError(f"Row {outside[0]} is out of range: there are {n} rows.")
-    return rows.astype(np.int64) % max(n, 1)
-
-
-def split_mask(labels: Iterable[Any], val: float, seed: int) -> np.ndarray:
-    """Return True for about the share `val` of labels, by a hash of the label and seed alone."""
-    if not 0 <= val <= 1:
-        raise ValueError(f"val={val!r} must be a share between 0 and 1, such as 0.05.")
-    hashes = (hashlib.blake2b(f"{seed}:{label}".encode(), digest_size=8) for label in labels)
-    return np.frombuffer(b"".join(h.digest() for h in hashes), "<u8") >> 11 < val * 2**53
 
 
 def find_repeats(values: Any) -> Iterator[tuple[int, int]]:
@@ -134,17 +105,8 @@ def _shorten(value: object) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-class Corpus:
-    """Utterances: `id`, `audio`, `text`, `speaker`, `language`, `start`, `end` and more columns.
-
-    Make one with `read_corpus`, or from an Arrow table, a DataFrame or a dict of columns.
-    `speaker` and `language` are "" where unknown. `start` and `end` are seconds into the
-    audio, and None (NaN in an array) for a whole file.
-
-    >>> c = Corpus({"id": ["a", "b"], "audio": ["a.wav", "b.wav"], "text": ["One.", "Two."]})
-    >>> c[c["id"] != "a"].with_columns(speaker="ann")[0]
-    {'id': 'b', 'audio': '...b.wav', 'text': 'Two.', 'speaker': 'ann', 'language': '', ...}
-    """
+class Utterances(Selectable):
+    """A corpus without `write` and `export`, so that readers and writers can depend on it."""
 
     def __init__(self, columns: Any) -> None:
         if isinstance(columns, pa.Table):
@@ -163,42 +125,7 @@ class Corpus:
         self._root: Path | None = None  # the folder, if these are all of its rows
         self._seconds: np.ndarray | None = None
         self.skipped: tuple[Skipped, ...] = ()
-        self._check_ids()
-
-    @classmethod
-    def _from_rows(cls, table: pa.Table) -> "Corpus":
-        """Return a reader's checked rows, which come with their `_file` and `_line`."""
-        given = dict(zip(table.column_names, table.columns))
-        origins = pa.table(
-            {"file": given.pop("_file").dictionary_encode(), "line": given.pop("_line")}
-        )
-        blank = dict.fromkeys((*STRINGS, "start", "end"), pa.nulls(len(table)))
-        columns = {
-            k: v if k == "audio" else _to_column(k, v, len(table))
-            for k, v in (blank | given).items()
-        }
-        return cls({"text": []})._replace(_table=pa.table(columns), _origins=origins)
-
-    def _replace(self, **attributes: Any) -> "Corpus":
-        new = copy.copy(self)
-        vars(new).update(attributes)
-        return new
-
-    def _check_ids(self) -> None:
-        for row, first in find_repeats(self._table["id"]):
-            places = [
-                place(*self._origin(i)) if self._origin(i)[0] else f"row {i}" for i in (first, row)
-            ]
-            raise DataError(
-                f"Duplicate id {self[row]['id']!r}: {places[0]} and {places[1]}. "
-                "Give each row an id of its own."
-            )
-
-    def _origin(self, i: int) -> tuple[str | None, int | None]:
-        return self._origins["file"][i].as_py(), self._origins["line"][i].as_py()
-
-    def _where(self, i: int) -> str:
-        return place(*self._origin(i), self._table["id"][i].as_py())
+        check_ids(self)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -212,14 +139,12 @@ class Corpus:
         for batch in self._table.to_batches(4096):
             yield from batch.to_pylist()
 
-    def __getitem__(self, key: Any) -> Any:
-        """Return a row as a dict, a column as an array, or several rows as a corpus."""
-        if isinstance(key, str):
-            return self._measure().copy() if key == "seconds" else self._column(key)
-        if isinstance(key, int | np.integer):
-            return self._table.slice(select_rows([key], len(self))[0], 1).to_pylist()[0]
-        rows = select_rows(key, len(self))
-        return self._replace(
+    def _row(self, row: int) -> dict[str, Any]:
+        return self._table.slice(row, 1).to_pylist()[0]
+
+    def _select(self: Self, rows: np.ndarray) -> Self:
+        return _replace(
+            self,
             _table=self._table.take(rows),
             _origins=self._origins.take(rows),
             _seconds=None if self._seconds is None else self._seconds[rows],
@@ -227,6 +152,8 @@ class Corpus:
         )
 
     def _column(self, name: str) -> np.ndarray:
+        if name == "seconds":
+            return self._measure().copy()
         if name not in self.columns:
             raise KeyError(f"No column {name!r}. The columns are {', '.join(self.columns)}.")
         column = self._table[name]
@@ -240,32 +167,16 @@ class Corpus:
             start = np.nan_to_num(self._column("start"))
             seconds = self._column("end") - start
             if "seconds" in self.columns:
-                declared = self._column("seconds")
+                declared = self._table["seconds"].to_numpy()
                 seconds = np.where(np.isnan(declared), seconds, declared)
             rows = np.flatnonzero(np.isnan(seconds))
-            sources = self._table["audio"]
-            sizes = self._map(lambda i: audio.measure(sources[i].as_py()), rows, "Measuring")
+            sizes = read_headers(self[rows])
             seconds[rows] = [samples / rate for samples, rate, _ in sizes] - start[rows]
             self._seconds = seconds
         return self._seconds
 
-    def _at(self, i: int, job: Callable[[int], Any]) -> Any:
-        try:
-            return job(i)
-        except audio.AudioError as error:
-            raise audio.AudioError(f"{self._where(i)}: {error}", error.kind) from None
-
-    def _map(self, job: Callable[[int], Any], rows: Any, label: str) -> list[Any]:
-        """Run a job on the audio of some rows, in threads."""
-        results: list[Any] = []
-        with thread_pool() as pool, progress(label, len(rows)) as bar:
-            for first in range(0, len(rows), 256):  # a million waiting jobs would fill memory
-                results += pool.map(lambda i: self._at(int(i), job), rows[first : first + 256])
-                bar.update(len(results) - first)
-        return results
-
-    def __add__(self, other: "Corpus") -> "Corpus":
-        if not isinstance(other, Corpus):
+    def __add__(self: Self, other: "Utterances") -> Self:
+        if not isinstance(other, Utterances):
             return NotImplemented
         try:
             table, origins = (
@@ -274,79 +185,41 @@ class Corpus:
             )
         except pa.ArrowException as error:
             raise DataError(f"The corpora's columns differ in type: {error}.") from error
-        joined = self._replace(
+        joined = _replace(
+            self,
             _table=table,
             _origins=origins,
             _seconds=None,
             _root=self._root if self._root == other._root else None,
             skipped=tuple(dict.fromkeys(self.skipped + other.skipped)),
         )
-        joined._check_ids()
+        check_ids(joined)
         return joined
 
-    def with_columns(self, **columns: Any) -> "Corpus":
+    def with_columns(self: Self, **columns: Any) -> Self:
         """Return a copy with columns added or replaced: one value a row, or one for all rows."""
         table = dict(zip(self.columns, self._table.columns))
         moved = not columns.keys().isdisjoint(("audio", *TIMES))
         if moved:
             table.pop("seconds", None)  # declared for other audio
         table |= {name: _to_column(name, values, len(self)) for name, values in columns.items()}
-        new = self._replace(_table=pa.table(table), _seconds=None if moved else self._seconds)
+        new = _replace(self, _table=pa.table(table), _seconds=None if moved else self._seconds)
         if "id" in columns:
-            new._check_ids()
+            check_ids(new)
         return new
-
-    def split(
-        self, val: float = 0.05, *, by: str | None = None, seed: int = 0
-    ) -> tuple["Corpus", "Corpus"]:
-        """Return `(train, val)`, with about the share `val` of the ids, or of `by`, held out.
-
-        A hash decides, so a row keeps its side as the corpus grows.
-        """
-        mask = split_mask(self[by or "id"], val, seed)
-        return self[~mask], self[mask]
 
     def load_audio(self, i: int, sample_rate: int | None = None) -> tuple[np.ndarray, int]:
         """Return row `i` as mono float32 `(samples,)`, and its rate in Hz."""
         row = self[i]
         times = {"start": row["start"], "end": row["end"]}
-        return self._at(i, lambda _: audio.load(row["audio"], sample_rate=sample_rate, **times))
+        try:
+            return audio.load(row["audio"], sample_rate=sample_rate, **times)
+        except audio.AudioError as error:
+            raise at_row(self, i, error) from None
 
     def to_arrow(self) -> pa.Table:
         """Return the table. It has `seconds` only where the manifest declares them."""
         return self._table
-
-    def write(self, path: StrPath, *, format: str | None = None) -> Path:
-        """Write a manifest to a file, or into a folder, and return its path.
-
-        `format` is "csv", "xlsx", "parquet", "ljspeech", "filelist", "nemo" or "lhotse"; by
-        default the file's name tells, or it is CSV. What the format cannot hold is refused, and a
-        warning names any further columns that it leaves out.
-
-        >>> Corpus({"audio": ["wavs/a.wav"], "text": ["One."]}).write(".", format="ljspeech").name
-        'metadata.csv'
-        """
-        from ttskit.corpus.formats import writers
-
-        return writers.write(self, local_path(path), format)[0]
-
-    def export(
-        self,
-        folder: StrPath,
-        *,
-        format: str = "csv",
-        sample_rate: int | None = None,
-        trim_db: float | None = None,
-        level_db: float | None = None,
-    ) -> "Corpus":
-        """Write mono 16-bit `wavs/ID.wav` and a manifest into a new folder; return that corpus.
-
-        `sample_rate` (Hz) is needed if the clips' rates differ. `trim_db=40` cuts ends that are
-        40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
-        """
-        from ttskit.corpus.export import export
-
-        return export(self, local_path(folder), format, sample_rate, trim_db, level_db)
 
     def _facts(self) -> list[str]:
         counts = {"utterance": len(self)}
@@ -360,8 +233,6 @@ class Corpus:
         return f"<Corpus: {', '.join(self._facts())}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         facts = self._facts()
         if len(self) <= 20_000 or "seconds" in self.columns:  # or the headers take too long
             try:
@@ -372,3 +243,84 @@ class Corpus:
         names = [n for n in self.columns if any(row[n] not in (None, "") for row in head)]
         rows = [{n: _shorten(row[n]) for n in names if n != "audio"} for row in head]
         return summary_html("Corpus", facts, rows)
+
+
+def _replace(corpus: Self, **attributes: Any) -> Self:
+    new = copy.copy(corpus)
+    vars(new).update(attributes)
+    return new
+
+
+def from_rows(kind: type[Self], table: pa.Table) -> Self:
+    """Return a reader's checked rows, which come with their `_file` and `_line`."""
+    given = dict(zip(table.column_names, table.columns))
+    origins = pa.table({"file": given.pop("_file").dictionary_encode(), "line": given.pop("_line")})
+    blank = dict.fromkeys((*STRINGS, "start", "end"), pa.nulls(len(table)))
+    columns = {
+        k: v if k == "audio" else _to_column(k, v, len(table)) for k, v in (blank | given).items()
+    }
+    return _replace(kind({"text": []}), _table=pa.table(columns), _origins=origins)
+
+
+def with_provenance(
+    corpus: Self, root: Path | None, skipped: Iterable[Skipped] = (), origins: Any = None
+) -> Self:
+    """Return a copy with its folder, its skipped rows, and perhaps a new table of origins."""
+    origins = corpus._origins if origins is None else origins
+    return _replace(corpus, _root=root, skipped=tuple(skipped), _origins=origins)
+
+
+def root_of(corpus: Utterances) -> Path | None:
+    """Return the folder that a corpus was read from, unless rows have been selected since."""
+    return corpus._root
+
+
+def origins_of(corpus: Utterances) -> pa.Table:
+    """Return each row's `file` and `line` in its manifest."""
+    return corpus._origins
+
+
+def origin(corpus: Utterances, i: int) -> tuple[str | None, int | None]:
+    return corpus._origins["file"][i].as_py(), corpus._origins["line"][i].as_py()
+
+
+def where(corpus: Utterances, i: int) -> str:
+    """Return row `i`'s file, line and id, to start an error with."""
+    return place(*origin(corpus, i), corpus._table["id"][i].as_py())
+
+
+def at_row(corpus: Utterances, i: int, error: DataError) -> DataError:
+    """Return an error of the same kind that names row `i`."""
+    placed = copy.copy(error)
+    placed.args = (f"{where(corpus, i)}: {error}",)
+    return placed
+
+
+def check_ids(corpus: Utterances) -> None:
+    for row, first in find_repeats(corpus._table["id"]):
+        origins = {i: origin(corpus, i) for i in (first, row)}
+        places = [place(*found) if found[0] else f"row {i}" for i, found in origins.items()]
+        raise DataError(
+            f"Duplicate id {corpus[row]['id']!r}: {places[0]} and {places[1]}. "
+            "Give each row an id of its own."
+        )
+
+
+def spans_of(corpus: Utterances) -> list[Span]:
+    """Return each row's audio, start and end, as `map_clips` takes them."""
+    return list(zip(*(corpus._table[name].to_pylist() for name in ("audio", "start", "end"))))
+
+
+def read_headers(corpus: Utterances) -> list[tuple[int, int, int]]:
+    """Return the samples, rate and channels of each row's recording."""
+    sources, headers = corpus._table["audio"].to_pylist(), {}
+    unique = dict.fromkeys(sources)
+    with thread_pool() as pool, progress("Measuring", len(unique)) as bar:
+        results = map_ahead(pool, audio.measure, unique, 256)
+        for source in unique:
+            try:
+                headers[source] = next(results)
+            except audio.AudioError as error:
+                raise at_row(corpus, sources.index(source), error) from None
+            bar.update()
+    return [headers[source] for source in sources]

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch.utils.data import Dataset
 from ttskit.batching.collators import Item
 from ttskit.errors import DataError, check_choice
 from ttskit.files import StrPath
+from ttskit.summaries import summary_html
 
 
 class FileDataset(Dataset[Item]):
@@ -66,8 +66,6 @@ class FileDataset(Dataset[Item]):
         return f"<{type(self).__name__}: {', '.join(self._facts())}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         rows = [
             {"field": field, "shortest": each.min(), "longest": each.max(), "total": each.sum()}
             for field, each in self._lengths.items()
@@ -86,12 +84,3 @@ def load_array(path: StrPath, where: str) -> np.ndarray:
         raise DataError(
             f"{where}: {path} is not a whole .npy file of numbers ({error}). Save it again."
         ) from error
-
-
-@contextmanager
-def located(where: str) -> Iterator[None]:
-    """Start the message of any `DataError` from inside with a file and a line."""
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{where}: {error}") from None

@@ -18,8 +18,8 @@ from ttskit.batching.fit_loop import find_fit_loop, holds_a_batch, restore_skipp
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.samplers import BucketSampler
 from ttskit.batching.transfer import Batches
-from ttskit.datasets.base import FileDataset, located
-from ttskit.errors import DataError
+from ttskit.datasets.base import FileDataset
+from ttskit.errors import DataError, located
 from ttskit.features import text
 from ttskit.files import StrPath, read_lines
 from ttskit.parallel import find_ranks

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 
 _FOLDER = Path(__file__).resolve().parent
 

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 from ttskit.display import plots
 from ttskit.display.outputs import Still, encode, png
 from ttskit.errors import DataError
 from ttskit.features.mel import log_mel
 from ttskit.files import StrPath
 from ttskit.quality.report import Finding, Report
-from ttskit.quality.review import Review, as_corpus
+from ttskit.quality.review import Review, apply_decisions, as_corpus, tally
 from ttskit.summaries import literal
 
 _PAGE = 100  # rows in the list at once; the browser never gets more
@@ -61,7 +61,8 @@ class Explorer(Still):
 
     def reviewed(self) -> Corpus:
         """Return the corpus with the decisions applied, as `Review.apply` does."""
-        return self.review._apply(self._data)
+        saved = self.review.path.exists()
+        return self.review.apply(self._data) if saved else apply_decisions({}, self._data)
 
     def _build(self) -> w.VBox:
         def button(label: str, action: Callable[[], None], style: str = "") -> w.Button:
@@ -176,7 +177,9 @@ class Explorer(Still):
         self._list.index = self._at - first if count else None
         self._list.observe(self._pick, "index")
         place = f"Clip {self._at + 1:,} of {count:,}" if count else "No clip matches"
-        self._status.value = literal(f"{place} · {self.review.path.name}: {self.review._tally()}")
+        self._status.value = literal(
+            f"{place} · {self.review.path.name}: {tally(self.review.decisions)}"
+        )
         self._clip.layout.display = None if count else "none"
         if count:
             self._load(int(self._rows[self._at]))

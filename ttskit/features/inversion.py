@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ttskit.errors import DataError
-from ttskit.features.mel import MelLike, expand, filterbank, resolve_mel, window
+from ttskit.features.mel import MelLike, expand, filterbank, padding, resolve_mel, window
 
 _MOMENTUM = 0.9
 _TINY = 1e-12
@@ -47,9 +47,9 @@ def griffin_lim(features: Any, *, mel: MelLike = "hifigan", iterations: int = 32
     spread = (filters / filters.sum(dim=1, keepdim=True).clamp(min=_TINY)).T
     taper, hop = torch.from_numpy(window(config)), config.hop_length
     span = (len(target) - 1) * hop + config.n_fft
-    samples = max(span - 2 * config._padding + config.drop_last * hop, 1)
+    samples = max(span - 2 * padding(config) + config.drop_last * hop, 1)
     # For each sample that the frames cover, reflected ends included, its place in the wave.
-    places = torch.from_numpy(np.pad(np.arange(samples), config._padding, "reflect")[:span])
+    places = torch.from_numpy(np.pad(np.arange(samples), padding(config), "reflect")[:span])
 
     def overlap_add(frames: torch.Tensor) -> torch.Tensor:
         hops = torch.zeros(len(frames) + config.n_fft // hop, hop)

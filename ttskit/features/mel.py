@@ -73,22 +73,23 @@ class MelConfig:
 
     def count_frames(self, samples: Any) -> Any:
         """Return the frames that `samples` (an int or an array) at `sample_rate` give."""
-        return (samples + 2 * self._padding - self.n_fft) // self.hop_length + 1 - self.drop_last
+        return (samples + 2 * padding(self) - self.n_fft) // self.hop_length + 1 - self.drop_last
 
     @property
     def silence(self) -> float:
         """The value of digital silence, which pads a batch (its mean, if bands differ)."""
         return _silence(self)
 
-    @property
-    def _padding(self) -> int:
-        return (self.n_fft if self.center else self.n_fft - self.hop_length) // 2
 
-    @property
-    def _min_samples(self) -> int:
-        """The shortest clip that can be reflected once and gives a frame."""
-        one_frame = self.n_fft - 2 * self._padding + self.drop_last * self.hop_length
-        return max(self._padding + 1, one_frame)
+def padding(config: MelConfig) -> int:
+    """Return the samples that are reflected at each end."""
+    return (config.n_fft if config.center else config.n_fft - config.hop_length) // 2
+
+
+def min_samples(config: MelConfig) -> int:
+    """Return the shortest clip that can be reflected once and gives a frame."""
+    one_frame = config.n_fft - 2 * padding(config) + config.drop_last * config.hop_length
+    return max(padding(config) + 1, one_frame)
 
 
 _FULL_BAND = MelConfig(fmax=None)
@@ -184,12 +185,12 @@ def check_wave(wave: Any) -> np.ndarray:
 
 def split_frames(wave: np.ndarray, config: MelConfig) -> torch.Tensor:
     """Return a (frames, n_fft) view of the wave, reflected at both ends."""
-    if len(wave) < config._min_samples:
+    if len(wave) < min_samples(config):
         raise DataError(
             f"The audio is too short: {len(wave)} samples at {config.sample_rate} Hz, and a mel "
-            f"needs at least {config._min_samples}. Remove the clip."
+            f"needs at least {min_samples(config)}. Remove the clip."
         )
-    pad = config._padding
+    pad = padding(config)
     padded = np.concatenate([wave[pad:0:-1], wave, wave[-2 : -pad - 2 : -1]])
     frames = torch.from_numpy(padded).unfold(0, config.n_fft, config.hop_length)
     return frames[: config.count_frames(len(wave))]

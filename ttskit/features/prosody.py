@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttskit.errors import require
-from ttskit.features.mel import MelConfig, check_wave, magnitudes, split_frames
+from ttskit.features.mel import MelConfig, check_wave, magnitudes, padding, split_frames
 
 VERSION = 1  # raise it when the same audio gives other values, so that stores are redone
 _LOWEST, _HIGHEST = 60, 800  # Hz: from a deep voice to a child's
@@ -17,7 +17,7 @@ def pitch(wave: np.ndarray, mel: MelConfig) -> np.ndarray:
     # Praat centres its frames on the sound. With half its window (three of the longest periods)
     # and a quarter hop beyond our outer frames' centres, its frames are exactly ours.
     margin = round(1.5 * rate / _LOWEST + hop / 4)
-    first = mel.n_fft // 2 - mel._padding
+    first = mel.n_fft // 2 - padding(mel)
     padded = np.pad(wave, (margin, margin + hop))[first:][: (frames - 1) * hop + 2 * margin]
     track = praat.Sound(padded.astype(float), rate).to_pitch_ac(
         time_step=hop / rate, pitch_floor=_LOWEST, pitch_ceiling=_HIGHEST

@@ -3,16 +3,18 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
+from ttskit.corpus import Corpus, read_corpus
 from ttskit.corpus.audio import EXTENSIONS, AudioError
-from ttskit.corpus.formats import read_corpus
-from ttskit.corpus.table import Corpus, place
+from ttskit.corpus.decoding import map_clips
+from ttskit.corpus.table import origin, place, root_of, spans_of, with_provenance
 from ttskit.features.mel import MelConfig, MelLike, resolve_mel
 from ttskit.features.text import tokenizer
-from ttskit.parallel import progress, thread_pool
+from ttskit.parallel import progress
 from ttskit.quality.checks import CHECKS, Facts
 from ttskit.quality.measuring import UNMEASURED, letters, measure
 from ttskit.quality.report import Finding, Report
@@ -60,12 +62,12 @@ def audit(
         findings.append(Finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
     ids, sources, usable = corpus["id"], corpus["audio"], np.ones(len(corpus), bool)
     for row, kind, severity, message in faults:
-        file, line = corpus._origin(row)
+        file, line = origin(corpus, row)
         findings.append(Finding(ids[row], kind, severity, file or sources[row], line, message))
         usable[row] &= severity != "error"
     findings += _find_unlisted(corpus)
     findings.sort(key=lambda finding: finding.severity)
-    return Report(corpus, findings, corpus[usable]._replace(skipped=()), measures)
+    return Report(corpus, findings, with_provenance(corpus[usable], None), measures)
 
 
 def _measure_all(
@@ -76,25 +78,23 @@ def _measure_all(
         name: np.full(len(corpus), blank, object if blank == "" else float)
         for name, blank in UNMEASURED.items()
     }
-    faults = []
-    step = 16 if asr is None else 1  # rows a job
-
-    def measure_rows(first: int) -> int:
-        rows = corpus.to_arrow().slice(first, step).select(["audio", "text", "start", "end"])
-        for i, row in enumerate(rows.to_pylist(), first):
-            try:
-                for name, value in measure(row, mel, asr).items():
+    faults, texts = [], corpus["text"]
+    # A recogniser is not safe across threads, and uses every core by itself.
+    workers = (workers or None) if asr is None else 0
+    results = map_clips(
+        lambda i, clip: measure(clip, texts[i], mel, asr), spans_of(corpus), workers
+    )
+    with closing(results), progress("Auditing", len(corpus)) as bar:
+        for i, result in results:
+            if isinstance(result, AudioError):
+                kind = result.kind if " " in result.kind else f"{result.kind} audio"
+                faults.append((i, kind, "error", str(result)))
+            elif isinstance(result, Exception):
+                raise result
+            else:
+                for name, value in result.items():
                     measures[name][i] = value
-            except AudioError as error:
-                kind = error.kind if " " in error.kind else f"{error.kind} audio"
-                faults.append((i, kind, "error", str(error)))
-        return len(rows)
-
-    with thread_pool(workers) as pool, progress("Auditing", len(corpus)) as bar:
-        # A recogniser is not safe across threads, and uses every core by itself.
-        run: Callable = pool.map if asr is None else map
-        for count in run(measure_rows, range(0, len(corpus), step)):
-            bar.update(count)
+            bar.update()
     return measures, sorted(faults, key=lambda fault: (fault[1], fault[0]))
 
 
@@ -103,12 +103,12 @@ def _find_unlisted(corpus: Corpus) -> Iterator[Finding]:
     listed = {
         os.path.normcase(path) for path in corpus["audio"] if path.lower().endswith(EXTENSIONS)
     }
-    if corpus._root is None or not listed:
+    if (root := root_of(corpus)) is None or not listed:
         return
     folders = {os.path.dirname(path) for path in listed}
     # Below the corpus's folder, look into sibling folders too: a whole speaker may be left out.
     top = os.path.dirname(os.path.commonprefix([folder + os.sep for folder in folders]))
-    if len(folders) > 1 and (top + os.sep).startswith(os.path.normcase(corpus._root) + os.sep):
+    if len(folders) > 1 and (top + os.sep).startswith(os.path.normcase(root) + os.sep):
         folders |= {folder for folder, _, _ in os.walk(top)}
     endings = tuple({os.path.splitext(path)[1].lower() for path in listed})
     named = {row.id for row in corpus.skipped}

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig
-from ttskit.features.text import Tokenizer
+from ttskit.features.text import Tokenizer, extend, look_up, split_text
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def unknown_symbols(facts: Facts) -> Faults:
     for row, text in enumerate(facts.corpus["text"]):
         if facts.letters[row]:
             try:
-                symbols = facts.tokenizer._split(text)
-                facts.tokenizer._extended(symbols)._ids(symbols)
+                symbols = split_text(facts.tokenizer, text)
+                look_up(extend(facts.tokenizer, symbols), symbols)
             except DataError as error:
                 yield row, 0, str(error)
 
@@ -170,7 +170,7 @@ def streamed_header(facts: Facts) -> Faults:
 @check("declared duration")
 def declared_duration(facts: Facts) -> Faults:
     if "seconds" in facts.corpus.columns:
-        declared, real = facts.corpus._column("seconds"), facts.measures["seconds"]
+        declared, real = facts.corpus.to_arrow()["seconds"].to_numpy(), facts.measures["seconds"]
         for row, gap in _above(abs(declared - real), 0.1):
             cause = f"Declared as {declared[row]:.2f} s, but the audio lasts {real[row]:.2f} s"
             yield row, gap, f"{cause}. Correct the manifest, or copy the audio again if it is cut."

@@ -3,7 +3,6 @@
 import hashlib
 import unicodedata
 from collections.abc import Callable
-from difflib import SequenceMatcher
 from functools import cache
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ttskit.corpus import audio
 from ttskit.corpus.audio import AudioError
-from ttskit.features.mel import MelConfig
+from ttskit.features.mel import MelConfig, min_samples
 
 # Each measure, and its value for a clip that cannot be used.
 NUMBERS = "seconds rate channels streamed level lead tail clipped bandwidth mismatch"
@@ -21,12 +20,11 @@ _SPEECH_DB = 30  # speech lies within this of the clip's loudest frame
 _ASR_SECONDS = 30  # the most that Whisper takes at once
 
 
-def measure(row: dict[str, Any], mel: MelConfig, asr: Callable | None) -> dict[str, Any]:
+def measure(clip: audio.Clip, text: str, mel: MelConfig, asr: Callable | None) -> dict[str, Any]:
     """Return a row's measures, or raise AudioError if its audio is of no use."""
-    clip = audio.decode(row["audio"], start=row["start"], end=row["end"])
     wave, rate, name = clip.mono(), clip.rate, clip.source
     seconds = len(wave) / rate
-    window = max(mel.n_fft, mel._min_samples + 1) / mel.sample_rate
+    window = max(mel.n_fft, min_samples(mel) + 1) / mel.sample_rate
     if seconds < window:
         cause = f"lasts {seconds:.3f} s, too short for one analysis window of {window:.3f} s"
         raise AudioError(f"{name} {cause}. Remove it.", "too short")
@@ -58,9 +56,13 @@ def measure(row: dict[str, Any], mel: MelConfig, asr: Callable | None) -> dict[s
         }
     )
     if asr is not None:
+        from rapidfuzz.distance import Indel
+
         heard = _transcribe(asr, wave, rate)
-        match = SequenceMatcher(None, letters(row["text"]), letters(heard), autojunk=False)
-        found |= {"heard": heard, "mismatch": 1 - match.ratio()}
+        found |= {
+            "heard": heard,
+            "mismatch": Indel.normalized_distance(letters(text), letters(heard)),
+        }
     return found
 
 

@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from ttskit.corpus.table import Corpus, place
+from ttskit.corpus import Corpus
+from ttskit.corpus.table import place
+from ttskit.summaries import literal, summary_html, table_html
 
 _SHOWN = 3  # findings of each kind in a summary
 _PAGE_HEAD = """<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>Audit</title><style>
@@ -50,8 +52,6 @@ class Report:
 
     def to_html(self) -> str:
         """Return a page that stands alone, with every finding under its kind."""
-        from ttskit.summaries import literal, summary_html, table_html
-
         parts = [_PAGE_HEAD, summary_html("Audit", self._facts())]
         for heading, rows in self._groups(None):
             table = table_html([{"where": where, "what": what} for where, what in rows])
@@ -86,8 +86,6 @@ class Report:
         return groups
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         table = [
             {"kind": "" if i else heading, "where": where, "what": what}
             for heading, rows in self._groups(_SHOWN)

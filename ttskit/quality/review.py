@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.files import StrPath, file_lock, local_path, read_text, write_atomic
 from ttskit.quality.report import Report
@@ -55,17 +55,8 @@ class Review:
         """
         if not self.path.exists():
             raise DataError(f"{self.path} does not exist. Check the path, or review a clip first.")
-        return self._apply(data)
-
-    def _apply(self, data: Any) -> Corpus:
-        self.decisions, corpus = self._read(), as_corpus(data)
-        usable = set((data.clean if isinstance(data, Report) else corpus)["id"])
-        texts, kept = corpus["text"], np.zeros(len(corpus), bool)
-        for row, id in enumerate(corpus["id"]):
-            decision = self.decisions.get(id, {})
-            texts[row] = decision.get("text", texts[row])
-            kept[row] = decision.get("verdict") != "reject" if decision else id in usable
-        return corpus.with_columns(text=texts)[kept]
+        self.decisions = self._read()
+        return apply_decisions(self.decisions, data)
 
     def _read(self) -> dict[str, dict[str, str]]:
         if not self.path.exists():
@@ -117,14 +108,26 @@ class Review:
             write_atomic(self.path, f"{text}\n".encode())
         self.decisions = decisions
 
-    def _tally(self) -> str:
-        verdicts = [decision.get("verdict") for decision in self.decisions.values()]
-        corrected = sum("text" in decision for decision in self.decisions.values())
-        kept, rejected = verdicts.count("keep"), verdicts.count("reject")
-        return f"{kept:,} kept, {rejected:,} rejected, {corrected:,} corrected"
-
     def __repr__(self) -> str:
-        return f"<Review: {self._tally()}>"
+        return f"<Review: {tally(self.decisions)}>"
+
+
+def apply_decisions(decisions: dict[str, dict[str, str]], data: Any) -> Corpus:
+    corpus = as_corpus(data)
+    usable = set((data.clean if isinstance(data, Report) else corpus)["id"])
+    texts, kept = corpus["text"], np.zeros(len(corpus), bool)
+    for row, id in enumerate(corpus["id"]):
+        decision = decisions.get(id, {})
+        texts[row] = decision.get("text", texts[row])
+        kept[row] = decision.get("verdict") != "reject" if decision else id in usable
+    return corpus.with_columns(text=texts)[kept]
+
+
+def tally(decisions: dict[str, dict[str, str]]) -> str:
+    verdicts = [decision.get("verdict") for decision in decisions.values()]
+    corrected = sum("text" in decision for decision in decisions.values())
+    kept, rejected = verdicts.count("keep"), verdicts.count("reject")
+    return f"{kept:,} kept, {rejected:,} rejected, {corrected:,} corrected"
 
 
 def as_corpus(data: Any) -> Corpus:

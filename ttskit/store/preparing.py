@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 from ttskit.errors import DataError, check_choice
 from ttskit.features.durations import open_source
 from ttskit.features.mel import MelLike, resolve_mel

@@ -15,10 +15,18 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.batching.collators import FEATURES, Item
-from ttskit.corpus import audio
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus, audio
+from ttskit.corpus.table import where
 from ttskit.errors import DataError
-from ttskit.features.text import Tokenizer, tokenizer
+from ttskit.features.text import (
+    Tokenizer,
+    extend,
+    inherit,
+    look_up,
+    split_text,
+    to_recipe,
+    tokenizer,
+)
 from ttskit.parallel import progress
 from ttskit.store.extracting import Extractor, Row
 from ttskit.store.recipe import Recipe, settings
@@ -76,7 +84,7 @@ class Job:
         try:
             yield
         except DataError as error:
-            self.faults.append(f"{self.corpus._where(index)}: {error}")
+            self.faults.append(f"{where(self.corpus, index)}: {error}")
             if not self.extractor.skip:
                 raise DataError(self.faults[-1]) from None
 
@@ -90,7 +98,7 @@ class Job:
                     timing = timings and timings.read(index)
                     symbols = timing and timing.symbols
                     if self.tokenizer and not symbols:
-                        symbols = self.tokenizer._split(item["text"])
+                        symbols = split_text(self.tokenizer, item["text"])
                     self.texts[index] = tuple(map(sys.intern, map(str, symbols or ()))), timing
                     self.contents[index] = digest_json(item, symbols, timing and timing.key)
                 bar.update()
@@ -100,9 +108,9 @@ class Job:
         recipe = self.extractor.recipe() | {"text": None}
         if text := self.tokenizer:
             if base.get("text") and base["text"]["name"] == text.name:
-                text = text._inherit(base["text"])
+                text = inherit(text, base["text"])
             seen = set().union(*(symbols for symbols, _ in self.texts.values()))
-            recipe["text"] = text._extended(seen)._recipe()
+            recipe["text"] = to_recipe(extend(text, seen))
         for column in ("speaker", "language"):
             known = base.get(f"{column}s", [])
             names = set(self.table[column].unique().to_pylist())
@@ -130,7 +138,7 @@ class Job:
     def _labels(self, index: int, item: Item) -> Item:
         labels: Item = {f"{column}_id": ids[item[column]] for column, ids in self.ids.items()}
         if self.tokenizer:
-            labels["tokens"] = self.tokenizer._ids(self.texts[index][0])
+            labels["tokens"] = look_up(self.tokenizer, self.texts[index][0])
         return labels
 
     def rows(self, indices: Sequence[int]) -> list[Row]:
@@ -138,8 +146,8 @@ class Job:
         for index, item in zip(indices, self.table.take(indices).to_pylist()):
             item |= self._labels(index, item)
             symbols = [self.tokenizer.symbols[i] for i in item["tokens"]] if self.tokenizer else []
-            where = self.corpus._where(index)
-            rows.append(Row(item, self.sources[index], where, symbols, self.texts[index][1]))
+            at = where(self.corpus, index)
+            rows.append(Row(item, self.sources[index], at, symbols, self.texts[index][1]))
         return rows
 
     def seconds(self, indices: Sequence[int]) -> np.ndarray:

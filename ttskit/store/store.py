@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from ttskit.batching.collators import PAD_VALUES, Batch, Item, collate, frame_field
-from ttskit.corpus.table import format_seconds, select_rows, split_mask
+from ttskit.corpus.selection import Selectable, select_rows
 from ttskit.errors import DataError
 from ttskit.features import text
 from ttskit.files import StrPath, local_path
 from ttskit.store.mapped import MappedStore
 from ttskit.store.recipe import Recipe, differences, merge
 from ttskit.store.shards import name_by_content
+from ttskit.summaries import format_seconds, summary_html
 
 
-class Store:
+class Store(Selectable):
     """Items on disk, read through a memory map. `prepare`, `write_store` and `open_store` make one.
 
     `store[i]` is a dict, `store["speaker"]` a NumPy array, and a mask, indices or a slice give a
@@ -137,13 +138,8 @@ class Store:
         std = np.sqrt(squares / count)
         return (np.float32(mean), np.float32(std)) if by_band else (float(mean), float(std))
 
-    def split(
-        self, val: float = 0.05, *, by: str | None = None, seed: int = 0
-    ) -> tuple["Store", "Store"]:
-        """Return `(train, val)` as `Corpus.split` does. Items without ids go by their place."""
-        labels = self[by or "id"] if by or "id" in self.fields else self._locate()
-        mask = split_mask(labels, val, seed)
-        return self[~mask], self[mask]
+    def _ids(self) -> Any:
+        return self["id"] if "id" in self.fields else self._locate()
 
     def verify(self) -> None:
         """Read every file, and raise `DataError` naming those that do not match their checksum."""
@@ -170,8 +166,6 @@ class Store:
         return f"<Store: {', '.join(self._facts())}>"
 
     def _repr_html_(self) -> str:
-        from ttskit.summaries import summary_html
-
         rows = []
         for name in self._mapped.arrays if len(self) else ():
             field, lengths = self._mapped.fields[name], self.lengths(name)

@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import ttskit as tk
+from ttskit.corpus.table import where
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -98,7 +99,7 @@ def check(factory, errors, files):
         assert str(folder) in str(error)
     else:
         assert len({row["id"] for row in corpus}) == len(corpus)
-        assert all(str(folder) in corpus._where(i) for i in range(len(corpus)))
+        assert all(str(folder) in where(corpus, i) for i in range(len(corpus)))
         assert len(corpus) or corpus.skipped
 
 

@@ -10,6 +10,7 @@ import pytest
 import ttskit as tk
 from ttskit import files
 from ttskit.corpus import audio
+from ttskit.corpus.table import origin
 
 
 def column_lists(corpus, *names):
@@ -50,7 +51,7 @@ def test_text_beside_audio(make, tmp_path):
         corpus = tk.read_corpus(tmp_path, errors="skip")
     expected = [["ann/a", "bob/a"], ["One more.", "Two."], ["ann", "bob"]]
     assert column_lists(corpus, "id", "text", "speaker") == expected
-    assert corpus._origin(1) == (str(tmp_path / "bob" / "a.lab"), None)
+    assert origin(corpus, 1) == (str(tmp_path / "bob" / "a.lab"), None)
 
 
 def test_vctk_092_takes_the_first_microphone(make, tmp_path):
@@ -113,7 +114,7 @@ def test_json_ids_stay_as_written(make, monkeypatch, ids, block):
     lines = tk.read_corpus(make("a.jsonl", "\n" + "\n".join(map(json_lines, records))))
     array = tk.read_corpus(make("a.json", json.dumps(records, indent=1)))
     assert lines["id"].tolist() == list(map(str, ids)) and list(lines) == list(array)
-    assert (lines._origin(1)[1], lines[1]["voice"]) == (4, [0.5, 1])
+    assert (origin(lines, 1)[1], lines[1]["voice"]) == (4, [0.5, 1])
 
 
 def test_a_broken_json_line_is_named_or_skipped(make):

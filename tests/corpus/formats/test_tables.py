@@ -7,6 +7,7 @@ import pytest
 
 import ttskit as tk
 from tests.support import child_env
+from ttskit.corpus.table import origin
 
 ROWS = [("a", 'He said, "café".'), ("b", "Two; three.")]
 
@@ -53,9 +54,9 @@ def test_common_voice_keeps_balanced_quotes_too(make):
 
 
 def test_lines_count_blanks_and_breaks_inside_cells(make):
-    assert tk.read_corpus(make("a.csv", "a|One.\r\n\r\n  \r\nb|Two.\r\n"))._origin(1)[1] == 4
+    assert origin(tk.read_corpus(make("a.csv", "a|One.\r\n\r\n  \r\nb|Two.\r\n")), 1)[1] == 4
     corpus = tk.read_corpus(make("a.csv", 'id,text\na,"One\n\nmore."\nb,Two.\n'))
-    assert (corpus[0]["text"], corpus._origin(1)[1]) == ("One\n\nmore.", 5)
+    assert (corpus[0]["text"], origin(corpus, 1)[1]) == ("One\n\nmore.", 5)
 
 
 def test_values_stay_strings_unless_they_are_plainly_numbers(make):
@@ -231,7 +232,7 @@ def test_excel(make, tmp_path):
     book.save(tmp_path / "takes.xlsx")
     corpus = tk.read_corpus(tmp_path)
     assert (pairs(corpus), corpus[0]["seconds"]) == ([("7", "=1+1"), ("008", "1984")], 1.5)
-    assert corpus._origin(1)[1] == 5 and corpus[0]["audio"].endswith(f"wavs{os.sep}7.wav")
+    assert origin(corpus, 1)[1] == 5 and corpus[0]["audio"].endswith(f"wavs{os.sep}7.wav")
     book.copy_worksheet(sheet)
     book.save(tmp_path / "takes.xlsx")
     with pytest.raises(tk.DataError, match="2 sheets"):

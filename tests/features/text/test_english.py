@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ttskit as tk
+from ttskit.features.text import split_text
 from ttskit.features.text.english import (
     SYMBOLS,
     _convert_to_ascii,
@@ -171,4 +172,4 @@ def test_any_text_gives_ids_or_a_data_error(text):
 @pytest.mark.parametrize("piece", ["9", "1.", "$", "$.", "{", "{a}", ",", " "])
 def test_long_runs_are_read_to_their_end(piece):
     assert original(piece * 30_000 + " 1 end").endswith("one end")
-    assert ENGLISH._split(piece * 30_000 + " 1 end")[-7:] == list("one end")
+    assert split_text(ENGLISH, piece * 30_000 + " 1 end")[-7:] == list("one end")

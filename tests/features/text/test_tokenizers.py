@@ -2,6 +2,7 @@ import json
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -9,29 +10,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ttskit as tk
-from ttskit.features.text import phonemes
+from ttskit.features.text import extend, inherit, phonemes, split_text, to_recipe
 
 
 def learn(name, *texts, **options):
     fresh = tk.tokenizer(name, **options)
-    return fresh._extended(symbol for text in texts for symbol in fresh._split(text))
+    return extend(fresh, (symbol for text in texts for symbol in split_text(fresh, text)))
 
 
 def through_json(tokenizer, **options):
-    return tk.tokenizer(json.loads(json.dumps({"text": tokenizer._recipe()})), **options)
+    return tk.tokenizer(json.loads(json.dumps({"text": to_recipe(tokenizer)})), **options)
 
 
 def test_a_table_is_sorted_once_and_then_only_grows():
     first = learn("characters", "db")
     assert first.symbols == ["<pad>", "b", "d"]
-    later = tk.tokenizer("characters")._inherit(first._recipe())._extended("dca")
+    later = extend(inherit(tk.tokenizer("characters"), to_recipe(first)), "dca")
     assert later.symbols == ["<pad>", "b", "d", "a", "c"]
     assert first.encode("bd") == later.encode("bd") == [1, 2]
 
 
 def test_a_fixed_table_never_changes():
     fixed = through_json(tk.tokenizer("characters", symbols="_ba"))
-    assert fixed._extended("xyz")._inherit({"symbols": list("_ab")}).symbols == list("_ba")
+    assert inherit(extend(fixed, "xyz"), {"symbols": list("_ab")}).symbols == list("_ba")
 
 
 def test_an_unlearnt_table_says_so():
@@ -131,7 +132,11 @@ def espeak():
 def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
     corpus = tk.demo_corpus(held_out=True)
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(tk.tokenizer("phonemes", language="en-gb")._split, corpus["text"]))
+        found = list(
+            pool.map(
+                partial(split_text, tk.tokenizer("phonemes", language="en-gb")), corpus["text"]
+            )
+        )
     assert found == [row.split() for row in corpus["phonemes"]]
 
 
@@ -143,5 +148,5 @@ def test_phonemes_keep_their_language_in_the_recipe(espeak):
 
 
 def test_phonemes_lose_no_words_after_a_control_character(espeak):
-    split = tk.tokenizer("phonemes")._split
+    split = partial(split_text, tk.tokenizer("phonemes"))
     assert split("one\x00two\nthree") == split("one two three")

@@ -5,7 +5,7 @@ with audio paths as listed. `Reading.finish` does the rest, alike for every layo
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ttskit.corpus.formats import folders, kaldi, records, tables
 from ttskit.corpus.formats.reading import Reading
-from ttskit.corpus.table import Corpus
+from ttskit.corpus.table import Self
 from ttskit.errors import DataError, check_choice
 from ttskit.files import StrPath, local_path
 
@@ -44,7 +44,7 @@ def _matches(path: Path, patterns: str) -> bool:
     return any(fnmatchcase(path.name.lower().removesuffix(".gz"), p) for p in patterns.split())
 
 
-def _detect(path: Path) -> str:
+def detect(path: Path) -> str:
     return next((name for name, (names, _) in READERS.items() if _matches(path, names)), "")
 
 
@@ -55,10 +55,10 @@ def _search(folder: Path, format: str | None) -> tuple[str, list[Path]]:
     if format in ("vctk", "folder"):
         return format, [folder]
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    top = [path for path in entries if path.is_file() and _detect(path)]
+    top = [path for path in entries if path.is_file() and detect(path)]
     found = [path for path in top if _matches(path, _MAIN)]
     if format:
-        named = [path for path in top if _detect(path) == format]
+        named = [path for path in top if detect(path) == format]
         found = [path for path in named if path in found] or named or found
     if not found or format in _IN_PARTS:
         files = folders.walk(folder)
@@ -69,7 +69,7 @@ def _search(folder: Path, format: str | None) -> tuple[str, list[Path]]:
         if not format and any(map(folders.find_transcript, filter(folders.is_audio, files))):
             return "folder", [folder]
         found = [path for path in top if not _matches(path, _ASIDE)]
-        found = found or [path for path in files if _matches(path, _MAIN) and _detect(path)]
+        found = found or [path for path in files if _matches(path, _MAIN) and detect(path)]
     if not found and len(entries) == 1 and entries[0].is_dir():  # as archives unpack
         return _search(entries[0], format)
     if not found:
@@ -85,7 +85,7 @@ def _search(folder: Path, format: str | None) -> tuple[str, list[Path]]:
             f"{folder} holds {len(found)} manifests ({names}). Pass one of them as the path; "
             "corpora join with +."
         )
-    return format or _detect(found[0]), found
+    return format or detect(found[0]), found
 
 
 def _with_split(table: pa.Table, part: Path, folder: Path) -> pa.Table:
@@ -96,41 +96,21 @@ def _with_split(table: pa.Table, part: Path, folder: Path) -> pa.Table:
     return table.append_column("split", pa.repeat(found[0], len(table)))
 
 
-def read_corpus(
-    path: StrPath,
-    *,
-    format: str | None = None,
-    errors: str = "raise",
-    columns: Mapping[str, str] | Sequence[str] | None = None,
-    root: StrPath | None = None,
-    encoding: str | None = None,
-) -> Corpus:
-    """Read a corpus from its folder or its manifest. No audio is opened.
-
-    `format` names the layout, which is otherwise detected. `errors="skip"` leaves out
-    unreadable rows and lists them in `corpus.skipped`. `columns` maps the corpus's names to
-    the file's, as `{"text": "Words"}`, or lists them for a file with no header, as
-    `["audio", "speaker", "text"]`. `root` is the folder that holds the audio, where the listed
-    paths come from another machine. `encoding` is that of text which is not UTF-8.
-
-    >>> _ = Path("metadata.csv").write_text("a|Dr. Lee|Doctor Lee", encoding="utf-8")
-    >>> read_corpus(".")[0]
-    {'id': 'a', 'audio': '...a.wav', 'text': 'Doctor Lee', ..., 'raw_text': 'Dr. Lee'}
-    """
-    check_choice("errors", errors, ("raise", "skip"))
+def read(kind: type[Self], path: StrPath, reading: Reading, root: StrPath | None = None) -> Self:
+    """Do the work of `read_corpus`, and return a corpus of the class `kind`."""
+    format = reading.format
+    check_choice("errors", reading.errors, ("raise", "skip"))
     check_choice("format", format, (None, *READERS))
     path, base = local_path(path), None if root is None else local_path(root)
     if not path.exists():
         raise DataError(f"{path} does not exist. Pass a corpus's folder or its manifest.")
     if base and not base.is_dir():
         raise DataError(f"root={str(base)!r} is not a folder. Pass the one that holds the audio.")
-    name, parts = _search(path, format) if path.is_dir() else (format or _detect(path), [path])
-    reading = Reading(format, errors, columns, encoding)
-    _, read = READERS[name or "csv"]
+    name, parts = _search(path, format) if path.is_dir() else (format or detect(path), [path])
+    _, reader = READERS[name or "csv"]
     source = path if name in _IN_PARTS else parts[0]
     try:
-        return reading.finish(
-            [_with_split(read(p, reading), p, source) for p in parts], source, base
-        )
+        found = [_with_split(reader(part, reading), part, source) for part in parts]
+        return reading.finish(kind, found, source, base)
     except (pa.ArrowException, UnicodeError, RecursionError) as error:  # such as a list for a text
         raise DataError(f"{source}: a field has the wrong type ({error}). Correct it.") from error

@@ -11,7 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus.formats.paths import EXTENSION, locate, mend, nfc
-from ttskit.corpus.table import STRINGS, TIMES, Corpus, Skipped, find_repeats, pc, place
+from ttskit.corpus.table import (
+    STRINGS,
+    TIMES,
+    Self,
+    Skipped,
+    find_repeats,
+    from_rows,
+    pc,
+    place,
+    with_provenance,
+)
 from ttskit.errors import DataError
 
 # Each column, and its other names in files, as `plain` spells them.
@@ -136,7 +146,9 @@ class Reading:
         files = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [str(file)])
         return pa.table(columns | {"_file": files, "_line": pa.array(lines, pa.int64())})
 
-    def finish(self, parts: list[pa.Table], path: Path, root: Path | None) -> Corpus:
+    def finish(
+        self, kind: type[Self], parts: list[pa.Table], path: Path, root: Path | None
+    ) -> Self:
         """Check the rows that the readers found, find their audio, and return the corpus."""
         table = pa.concat_tables(parts, promote_options="permissive")
         columns = dict(zip(table.column_names, table.columns))
@@ -160,9 +172,9 @@ class Reading:
         if self.skipped:
             self.skipped.sort(key=lambda row: (row.file, row.line or 0))
             count, first = len(self.skipped), self.skipped[0].message
-            warnings.warn(f"Rows left out: {count} (see .skipped). First: {first}", stacklevel=3)
-        corpus = Corpus._from_rows(table) if len(table) else Corpus({"text": []})
-        return corpus._replace(_root=folder, skipped=tuple(self.skipped))
+            warnings.warn(f"Rows left out: {count} (see .skipped). First: {first}", stacklevel=4)
+        corpus = from_rows(kind, table) if len(table) else kind({"text": []})
+        return with_provenance(corpus, folder, self.skipped)
 
     def _drop_bad_rows(self, table: pa.Table, given: dict[str, Any]) -> pa.Table:
         keep = np.ones(len(table), bool)

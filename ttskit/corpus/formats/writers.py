@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus import audio
-from ttskit.corpus.formats import _detect, read_corpus
+from ttskit.corpus.formats import detect, read
 from ttskit.corpus.formats.reading import Reading, tidy
-from ttskit.corpus.table import TIMES, Corpus
+from ttskit.corpus.table import TIMES, Utterances, check_ids, origins_of, read_headers, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
 
@@ -26,19 +26,19 @@ def _filled(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if value is not None and value != ""}
 
 
-def _ljspeech(corpus: Corpus, path: Path) -> Iterator[str]:
+def _ljspeech(corpus: Utterances, path: Path) -> Iterator[str]:
     for row in corpus:
         raw = row.get("raw_text") if row["text"] else ""
         yield f"{row['id']}|{raw or row['text']}|{row['text']}"
 
 
-def _filelist(corpus: Corpus, path: Path) -> Iterator[str]:
+def _filelist(corpus: Utterances, path: Path) -> Iterator[str]:
     names = ["audio", "speaker", "text"] if corpus["speaker"].any() else ["audio", "text"]
     for row in corpus:
         yield "|".join(row[name] for name in names)
 
 
-def _nemo(corpus: Corpus, path: Path) -> Iterator[str]:
+def _nemo(corpus: Utterances, path: Path) -> Iterator[str]:
     for row, seconds in zip(corpus, corpus["seconds"].tolist()):
         start, end = row.pop("start"), row.pop("end")
         row.pop("seconds", None)
@@ -49,15 +49,13 @@ def _nemo(corpus: Corpus, path: Path) -> Iterator[str]:
         )
 
 
-def _lhotse(corpus: Corpus, path: Path) -> Iterator[str]:
-    sources = corpus["audio"]
-    headers = corpus._map(lambda i: audio.measure(sources[i]), range(len(corpus)), "Measuring")
+def _lhotse(corpus: Utterances, path: Path) -> Iterator[str]:
     names: dict[str, str] = {}  # a recording takes the id of its first utterance
-    for row, (samples, rate, count) in zip(corpus, headers):
+    for row, (samples, rate, count) in zip(corpus, read_headers(corpus)):
         id, source, start, end = (row.pop(name) for name in ("id", "audio", "start", "end"))
         row.pop("seconds", None)
         name, channels = names.setdefault(source, id), list(range(count))
-        recording = {
+        recording: dict[str, Any] = {
             "id": name,
             "sources": [{"type": "file", "channels": channels, "source": source}],
         }
@@ -72,7 +70,7 @@ def _lhotse(corpus: Corpus, path: Path) -> Iterator[str]:
         yield json.dumps(cut, ensure_ascii=False, default=str)
 
 
-def _as_table(corpus: Corpus, path: Path, *, nested: bool = False) -> pa.Table:
+def _as_table(corpus: Utterances, path: Path, *, nested: bool = False) -> pa.Table:
     """Return the columns in use, with the audio as `file_name`, relative if below the manifest."""
     paths = map(Path, corpus["audio"])
     listed = [
@@ -90,7 +88,7 @@ def _cells(table: pa.Table) -> Iterator[Iterable[Any]]:
         yield from (row.values() for row in batch.to_pylist())
 
 
-def _csv(corpus: Corpus, path: Path) -> Iterator[str]:
+def _csv(corpus: Utterances, path: Path) -> Iterator[str]:
     separator = "\t" if ".tsv" in path.name.lower() else ","
     for cells in _cells(_as_table(corpus, path)):
         # A space in front keeps a spreadsheet from taking text for a formula.
@@ -102,7 +100,7 @@ def _csv(corpus: Corpus, path: Path) -> Iterator[str]:
         yield text.getvalue().removesuffix("\r\n")
 
 
-def _xlsx(corpus: Corpus, path: Path) -> bytes:
+def _xlsx(corpus: Utterances, path: Path) -> bytes:
     openpyxl = require("openpyxl", "Writing .xlsx")
     book = openpyxl.Workbook()
     for row, cells in enumerate(_cells(_as_table(corpus, path)), 1):
@@ -110,15 +108,15 @@ def _xlsx(corpus: Corpus, path: Path) -> bytes:
             try:
                 cell = book.active.cell(row, column, value)
             except (ValueError, openpyxl.utils.exceptions.IllegalCharacterError):
-                where = corpus._where(max(row - 2, 0))
-                raise DataError(f"{where}: a sheet cannot hold {value!r:.60}. Use CSV.") from None
+                at = where(corpus, max(row - 2, 0))
+                raise DataError(f"{at}: a sheet cannot hold {value!r:.60}. Use CSV.") from None
             if isinstance(value, str):
                 cell.data_type = "s"  # never a formula
     book.save(data := io.BytesIO())
     return data.getvalue()
 
 
-def _parquet(corpus: Corpus, path: Path) -> bytes:
+def _parquet(corpus: Utterances, path: Path) -> bytes:
     import pyarrow.parquet as pq
 
     pq.write_table(_as_table(corpus, path, nested=True), data := io.BytesIO())
@@ -137,13 +135,13 @@ WRITERS: dict[str, tuple[str, Any]] = {
 }
 
 
-def _used_columns(corpus: Corpus) -> list[str]:
+def _used_columns(corpus: Utterances) -> list[str]:
     table = corpus.to_arrow()
     used = [name for name in corpus.columns if table[name].null_count < len(table)]
     return [name for name in used if name not in ("speaker", "language") or corpus[name].any()]
 
 
-def _check_names(corpus: Corpus, format: str) -> None:
+def _check_names(corpus: Utterances, format: str) -> None:
     """Refuse a further column that would be read back as one of the corpus's own."""
     flat = [f.name for f in corpus.to_arrow().schema if not pa.types.is_nested(f.type)]
     written = [name for name in _used_columns(corpus) if name in flat]
@@ -156,12 +154,12 @@ def _check_names(corpus: Corpus, format: str) -> None:
         )
 
 
-def check_fit(corpus: Corpus, format: str) -> None:
+def check_fit(corpus: Utterances, format: str) -> None:
     """Refuse what a format has no place for."""
     check_choice("format", format, WRITERS)
     if not len(corpus):
         raise DataError("The corpus is empty, so there is nothing to write.")
-    corpus._check_ids()
+    check_ids(corpus)
     if format not in ("ljspeech", "filelist", "lhotse"):
         _check_names(corpus, format)
     if format == "ljspeech" and (count := len(set(corpus["speaker"]))) > 1:
@@ -178,28 +176,28 @@ def check_fit(corpus: Corpus, format: str) -> None:
             fault = "a '|' or a line break. Remove it, or use format='csv'"
         else:
             continue
-        raise DataError(f"{corpus._where(index)}: format={format!r} cannot hold {fault}.")
+        raise DataError(f"{where(corpus, index)}: format={format!r} cannot hold {fault}.")
 
 
-def _check_copy(corpus: Corpus, copy: Corpus, format: str) -> list[str]:
+def _check_copy(corpus: Utterances, copy: Utterances, format: str) -> list[str]:
     """Refuse a manifest that reads back as another corpus; return the columns left out."""
     for name in ("id", "text", "audio"):
         ours, theirs = (tidy(c.to_arrow()[name]).to_pylist() for c in (corpus, copy))
-        for row, (value, read) in enumerate(zip(ours, [*theirs, None])):
-            if value != read:
+        for row, (value, back) in enumerate(zip(ours, [*theirs, None])):
+            if value != back:
                 raise DataError(
-                    f"{corpus._where(row)}: format={format!r} cannot hold the {name} {value!r}, "
-                    f"which would read back as {read!r}. Use corpus.export, or format='csv'."
+                    f"{where(corpus, row)}: format={format!r} cannot hold the {name} {value!r}, "
+                    f"which would read back as {back!r}. Use corpus.export, or format='csv'."
                 )
     kept = (*_used_columns(copy), *TIMES)
     return [name for name in _used_columns(corpus) if name not in kept]
 
 
 def write(
-    corpus: Corpus, path: Path, format: str | None, stacklevel: int = 3
-) -> tuple[Path, Corpus]:
+    corpus: Utterances, path: Path, format: str | None, stacklevel: int = 3
+) -> tuple[Path, Utterances]:
     """Write a manifest. Return its path, and the corpus as it was read back."""
-    named_as = _detect(path).replace("json", "nemo").replace("common_voice", "csv")
+    named_as = detect(path).replace("json", "nemo").replace("common_voice", "csv")
     binary = named_as in ("xlsx", "parquet")
     if named_as and format not in (None, named_as) and binary:
         raise ValueError(f"{path.name} is not a name for format={format!r}. Choose another.")
@@ -209,7 +207,7 @@ def write(
     check_fit(corpus, format)
     name, render = WRITERS[format]
     path = path / name if path.is_dir() or not path.suffix else path
-    sources = [*corpus._origins["file"].unique().to_pylist(), *corpus["audio"]]
+    sources = [*origins_of(corpus)["file"].unique().to_pylist(), *corpus["audio"]]
     if path.exists() and any(s and os.path.exists(s) and path.samefile(s) for s in sources):
         raise DataError(f"{path} is a source of this corpus. Write to another file.")
     data = render(corpus, path)
@@ -218,13 +216,9 @@ def write(
     with draft_of(path) as draft:
         write_atomic(draft, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
         named = format == "filelist" and corpus["speaker"].any()
+        reading = Reading(format, columns=["audio", "speaker", "text"] if named else None)
         try:
-            copy = read_corpus(
-                draft,
-                format=format,
-                columns=["audio", "speaker", "text"] if named else None,
-                root=path.parent if format == "ljspeech" else None,
-            )
+            copy = read(Utterances, draft, reading, path.parent if format == "ljspeech" else None)
         except DataError as error:
             cause = str(error).replace(str(draft), str(path))
             raise DataError(f"format={format!r} cannot hold this corpus: {cause}") from None

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ttskit.corpus.table import Corpus
+from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.durations.ctc import CTCAligner
 from ttskit.features.durations.textgrid import read_phones, read_textgrid

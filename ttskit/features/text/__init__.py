@@ -31,7 +31,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Return the ids of a text. A symbol that the table lacks is a `DataError`."""
-        return self._ids(self._split(text))
+        return look_up(self, split_text(self, text))
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the cleaned text that ids spell, without padding and blanks."""
@@ -52,73 +52,81 @@ class Tokenizer:
     def _index(self) -> dict[str, int]:
         return {symbol: index for index, symbol in enumerate(self.symbols) if index}
 
-    def _split(self, text: str) -> list[str]:
-        """Return the cleaned symbols of a text, before they are looked up."""
-        source: str | Iterable[str] = unicodedata.normalize("NFC", text)
-        if self._g2p and text.strip():
-            source = self._g2p(str(source))
-        if not isinstance(source, str):
-            symbols = list(source)
-        elif self.name == "english":
-            symbols = split_english(source)
-        elif self.name == "phonemes":
-            symbols = split_phonemes(source, str(self.language))
-        elif self.name == "bytes":
-            symbols = [_BYTES[byte] for byte in source.encode(errors="surrogatepass")]
-        else:
-            symbols = source.split() if self.name == "symbols" else list(source)
-        usable = self._index.keys() & symbols if self.name == "english" else symbols
-        if not text.strip() or not any(symbol.strip() for symbol in usable):
-            raise DataError(
-                f"There is no text left of {text[:60]!r} after cleaning. "
-                "Write its transcript, or remove the row."
-            )
-        return symbols
 
-    def _ids(self, symbols: Sequence[str]) -> list[int]:
-        """Look symbols up, and add the blanks."""
-        try:
-            ids = list(map(self._index.__getitem__, symbols))
-        except KeyError:
-            raise DataError(self._explain_unknown(symbols)) from None
-        if not self.blank:
-            return ids
-        spaced = [0] * (2 * len(ids) + 1)
-        spaced[1::2] = ids
-        return spaced
+def split_text(tokenizer: Tokenizer, text: str) -> list[str]:
+    """Return the cleaned symbols of a text, before they are looked up."""
+    source: str | Iterable[str] = unicodedata.normalize("NFC", text)
+    if tokenizer._g2p and text.strip():
+        source = tokenizer._g2p(str(source))
+    if not isinstance(source, str):
+        symbols = list(source)
+    elif tokenizer.name == "english":
+        symbols = split_english(source)
+    elif tokenizer.name == "phonemes":
+        symbols = split_phonemes(source, str(tokenizer.language))
+    elif tokenizer.name == "bytes":
+        symbols = [_BYTES[byte] for byte in source.encode(errors="surrogatepass")]
+    else:
+        symbols = source.split() if tokenizer.name == "symbols" else list(source)
+    usable = tokenizer._index.keys() & symbols if tokenizer.name == "english" else symbols
+    if not text.strip() or not any(symbol.strip() for symbol in usable):
+        raise DataError(
+            f"There is no text left of {text[:60]!r} after cleaning. "
+            "Write its transcript, or remove the row."
+        )
+    return symbols
 
-    def _explain_unknown(self, symbols: Sequence[str]) -> str:
-        unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in self._index]
-        names = [f"{s!r} (U+{ord(s):04X})" if len(s) == 1 else repr(s) for s in unknown[:10]]
-        fix = "Spell it out, remove it, or use a table that has it."
-        if len(self.symbols) == 1:
-            fix = "Its table is not learnt yet: use store.tokenizer, or pass symbols=."
-        elif self.symbols[0] in unknown:
-            fix = f"The table's first symbol, {self.symbols[0]!r}, is kept for padding. {fix}"
-        return f"The {self.name} tokenizer has no id for {', '.join(names)}. {fix}"
 
-    def _extended(self, symbols: Iterable[str]) -> "Tokenizer":
-        """Return a tokenizer that has learnt these symbols too, unless the table is fixed."""
-        if self._fixed:
-            return self
-        return replace(self, symbols=self.symbols + sorted(set(symbols) - set(self.symbols)))
+def look_up(tokenizer: Tokenizer, symbols: Sequence[str]) -> list[int]:
+    """Look symbols up, and add the blanks."""
+    try:
+        ids = list(map(tokenizer._index.__getitem__, symbols))
+    except KeyError:
+        raise DataError(_explain_unknown(tokenizer, symbols)) from None
+    if not tokenizer.blank:
+        return ids
+    spaced = [0] * (2 * len(ids) + 1)
+    spaced[1::2] = ids
+    return spaced
 
-    def _inherit(self, old: Mapping[str, Any]) -> "Tokenizer":
-        """Return a tokenizer that keeps the ids of an older recipe, unless the table is fixed."""
-        if self._fixed:
-            return self
-        return replace(self, symbols=list(old["symbols"]))._extended(self.symbols[1:])
 
-    def _recipe(self) -> dict[str, Any]:
-        """Return the JSON from which `tokenizer` rebuilds this one."""
-        return {
-            "name": self.name,
-            "symbols": list(self.symbols),
-            "fixed": self._fixed,
-            "blank": self.blank,
-            "language": self.language,
-            "g2p": self._g2p is not None,
-        }
+def _explain_unknown(tokenizer: Tokenizer, symbols: Sequence[str]) -> str:
+    unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in tokenizer._index]
+    names = [f"{s!r} (U+{ord(s):04X})" if len(s) == 1 else repr(s) for s in unknown[:10]]
+    fix = "Spell it out, remove it, or use a table that has it."
+    if len(tokenizer.symbols) == 1:
+        fix = "Its table is not learnt yet: use store.tokenizer, or pass symbols=."
+    elif tokenizer.symbols[0] in unknown:
+        fix = f"The table's first symbol, {tokenizer.symbols[0]!r}, is kept for padding. {fix}"
+    return f"The {tokenizer.name} tokenizer has no id for {', '.join(names)}. {fix}"
+
+
+def extend(tokenizer: Tokenizer, symbols: Iterable[str]) -> Tokenizer:
+    """Return a tokenizer that has learnt these symbols too, unless the table is fixed."""
+    if tokenizer._fixed:
+        return tokenizer
+    return replace(
+        tokenizer, symbols=tokenizer.symbols + sorted(set(symbols) - set(tokenizer.symbols))
+    )
+
+
+def inherit(tokenizer: Tokenizer, old: Mapping[str, Any]) -> Tokenizer:
+    """Return a tokenizer that keeps the ids of an older recipe, unless the table is fixed."""
+    if tokenizer._fixed:
+        return tokenizer
+    return extend(replace(tokenizer, symbols=list(old["symbols"])), tokenizer.symbols[1:])
+
+
+def to_recipe(tokenizer: Tokenizer) -> dict[str, Any]:
+    """Return the JSON from which `tokenizer` rebuilds it."""
+    return {
+        "name": tokenizer.name,
+        "symbols": list(tokenizer.symbols),
+        "fixed": tokenizer._fixed,
+        "blank": tokenizer.blank,
+        "language": tokenizer.language,
+        "g2p": tokenizer._g2p is not None,
+    }
 
 
 def _missing_g2p(text: str) -> str:

@@ -15,10 +15,20 @@ import pyarrow as pa
 from filelock import Timeout
 
 from ttskit.corpus import audio
+from ttskit.corpus.decoding import map_clips
 from ttskit.corpus.formats.writers import check_fit, write
-from ttskit.corpus.table import Corpus, find_repeats
+from ttskit.corpus.table import (
+    Self,
+    at_row,
+    find_repeats,
+    origins_of,
+    spans_of,
+    where,
+    with_provenance,
+)
 from ttskit.errors import DataError
 from ttskit.files import file_lock
+from ttskit.parallel import progress
 
 _UNFINISHED = ".unfinished-export"
 # Names that Windows reserves, and those that would be all extension.
@@ -82,36 +92,35 @@ def _filling(folder: Path) -> Iterator[None]:
 
 
 def export(
-    corpus: Corpus,
+    corpus: Self,
     folder: Path,
     format: str,
     sample_rate: int | None,
     trim_db: float | None,
     level_db: float | None,
-) -> Corpus:
+) -> Self:
     import soundfile
 
     if level_db is not None and not level_db < 0:
         raise ValueError(f"level_db={level_db} must be below full scale, such as -23.")
     names = [_file_name(id) for id in corpus["id"]]
     for row, first in find_repeats(pa.array([name.casefold() for name in names], pa.string())):
-        pair = f"{corpus._where(first)} and {corpus._where(row)}"
+        pair = f"{where(corpus, first)} and {where(corpus, row)}"
         raise DataError(f"{pair} would share the file {names[row]!r}. Rename one.")
     for row, id in enumerate(corpus["id"] if format in ("ljspeech", "filelist") else ()):
         if names[row] != f"{id}.wav":
             raise DataError(
-                f"{corpus._where(row)}: format={format!r} names files by their ids, and this one "
+                f"{where(corpus, row)}: format={format!r} names files by their ids, and this one "
                 "is not a safe file name. Rename it, or use format='csv'."
             )
     new = corpus.with_columns(audio=[folder / "wavs" / n for n in names], start=None, end=None)
     check_fit(new, format)  # before the slow part
     rate = sample_rate or corpus.load_audio(0)[1]
 
-    def save(i: int) -> bool:
-        row, path = corpus[i], folder / "wavs" / names[i]
-        wave, found = audio.load(row["audio"], start=row["start"], end=row["end"])
+    def save(i: int, clip: audio.Clip) -> bool:
+        wave, found, path = clip.mono(), clip.rate, folder / "wavs" / names[i]
         if found != rate and not sample_rate:
-            raise DataError(f"{corpus._where(i)} is at {found} Hz, not {rate}. Pass sample_rate=.")
+            raise DataError(f"it is at {found} Hz, not {rate}. Pass sample_rate=.")
         wave = _finish(audio.resample(wave, found, rate), rate, trim_db, level_db)
         peak = float(np.abs(wave).max(initial=1))
         samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
@@ -119,17 +128,20 @@ def export(
         try:  # by Python, since libsndfile hides the system's cause
             path.write_bytes(data.getbuffer())
         except OSError as error:
-            message = f"{corpus._where(i)}: cannot write {path}: {error.strerror}."
+            message = f"{where(corpus, i)}: cannot write {path}: {error.strerror}."
             raise OSError(error.errno, f"{message} Export to another folder.") from error
         return peak > 1
 
-    with _filling(folder):
-        lowered = corpus["id"][corpus._map(save, range(len(corpus)), "Exporting")]
+    clipped, results = np.zeros(len(corpus), bool), map_clips(save, spans_of(corpus))
+    with _filling(folder), contextlib.closing(results), progress("Exporting", len(corpus)) as bar:
+        for i, result in results:
+            if isinstance(result, DataError):
+                raise at_row(corpus, i, result)
+            clipped[i] = result
+            bar.update()
         path, copy = write(new, folder, format, stacklevel=4)
-    if len(lowered):
+    if len(lowered := corpus["id"][clipped]):
         message = f"Clips turned down so as not to clip: {len(lowered)}, first {lowered[0]!r}."
         warnings.warn(message, stacklevel=3)
     file = pa.repeat(str(path), len(new)).dictionary_encode()
-    return new._replace(
-        _root=folder, _origins=copy._origins.set_column(0, "file", file), skipped=()
-    )
+    return with_provenance(new, folder, origins=origins_of(copy).set_column(0, "file", file))

@@ -1,0 +1,68 @@
+"""Selecting and splitting rows, alike for a corpus and a store."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+Self = TypeVar("Self", bound="Selectable")
+
+
+class Selectable:
+    """Rows that give a dict for a number, an array for a name, and their own kind for several."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _column(self, name: str) -> np.ndarray:
+        raise NotImplementedError
+
+    def _row(self, row: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _select(self: Self, rows: np.ndarray) -> Self:
+        raise NotImplementedError
+
+    def _ids(self) -> Iterable[Any]:
+        return self._column("id")
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._column(key)
+        if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
+            return self._row(int(select_rows([int(key)], len(self))[0]))
+        return self._select(select_rows(key, len(self)))
+
+    def split(
+        self: Self, val: float = 0.05, *, by: str | None = None, seed: int = 0
+    ) -> tuple[Self, Self]:
+        """Return `(train, val)`, with about the share `val` of the ids, or of `by`, held out.
+
+        A hash of the label and the seed decides, so a row keeps its side as the data grows.
+        """
+        if not 0 <= val <= 1:
+            raise ValueError(f"val={val!r} must be a share between 0 and 1, such as 0.05.")
+        labels = self[by] if by else self._ids()
+        hashes = (hashlib.blake2b(f"{seed}:{label}".encode(), digest_size=8) for label in labels)
+        held = np.frombuffer(b"".join(h.digest() for h in hashes), "<u8") >> 11 < val * 2**53
+        return self[~held], self[held]
+
+
+def select_rows(key: Any, n: int) -> np.ndarray:
+    """Return the int64 row numbers that a mask, indices or a slice pick out of `n` rows."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(n), dtype=np.int64)
+    rows = np.asarray(key)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
+        raise TypeError(
+            "Select with a row number, a column's name, a slice, a mask or a list of row "
+            f"numbers, not {rows.dtype} of shape {rows.shape}."
+        )
+    if rows.dtype == bool:
+        if len(rows) != n:
+            raise IndexError(f"The mask has {len(rows)} entries, but there are {n} rows.")
+        return np.flatnonzero(rows).astype(np.int64)
+    if (outside := rows[(rows >= n) | (rows < -n)]).size:
+        raise IndexError(f"Row {outside[0]} is out of range: there are {n} rows.")
+    return rows.astype(np.int64) % max(n, 1)
