@@ -47,6 +47,14 @@ def local_path(path: StrPath) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def cache_folder() -> Path:
+    """Return the folder for what can be computed again: `TTSKIT_CACHE`, or the user's cache."""
+    import platformdirs
+
+    folder = os.environ.get("TTSKIT_CACHE") or platformdirs.user_cache_dir("ttskit", False)
+    return local_path(folder).resolve()
+
+
 def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Yield the first line's number and the text of runs of whole lines, joined by `\\n`."""
     number, measured = 1, False

@@ -40,13 +40,15 @@ pc = _Compute()
 
 @dataclass(frozen=True)
 class Skipped:
-    """A row that `read_corpus(..., errors="skip")` left out, and why."""
+    """A row that `read_corpus(..., errors="skip")` left out, or a stretch of audio, and why."""
 
     id: str
     kind: str  # "malformed row" or "repeated id"
     file: str
     line: int | None
     message: str
+    start: float | None = None  # seconds into `file`, for a stretch of a recording
+    end: float | None = None
 
 
 def place(file: str | None, line: int | None, id: str = "") -> str:

@@ -14,7 +14,7 @@ from ttskit.errors import DataError, check_choice
 from ttskit.features.durations import open_source
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.features.text import Tokenizer, tokenizer
-from ttskit.files import StrPath, local_path
+from ttskit.files import StrPath, cache_folder, local_path
 from ttskit.store.building import build, open_if_current
 from ttskit.store.extracting import Extractor
 from ttskit.store.recipe import Recipe, differences, merge, settings
@@ -113,7 +113,9 @@ def prepare(
     recipe = job.learn_tables(model)
     if out is None:  # folders of one recipe lie side by side, to share shards
         folder = (
-            _cache() / digest_json(settings(recipe))[:12] / digest_json(recipe, job.contents)[:12]
+            cache_folder()
+            / digest_json(settings(recipe))[:12]
+            / digest_json(recipe, job.contents)[:12]
         )
     else:
         folder = local_path(out).resolve()
@@ -150,13 +152,6 @@ def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
     if not isinstance(recipe, dict) or "extractors" not in recipe:
         raise ValueError("like= takes a store that prepare made, its folder or its recipe.")
     return recipe
-
-
-def _cache() -> Path:
-    import platformdirs
-
-    folder = os.environ.get("TTSKIT_CACHE") or platformdirs.user_cache_dir("ttskit", False)
-    return local_path(folder).resolve()
 
 
 def _continue_tables(job: Job, like: Recipe, old: Recipe, folder: Path, overwrite: bool) -> Recipe:
