@@ -10,14 +10,16 @@ from ttskit.batching.collators import Batch, collate
 from ttskit.batching.loader import Loader
 from ttskit.batching.prefetcher import Prefetcher
 from ttskit.batching.samplers import BucketSampler
+from ttskit.batching.stream import TextStream
 from ttskit.checkpoints import average_checkpoints, latest_checkpoint
 from ttskit.corpus import Corpus, read_corpus
 from ttskit.datasets.fastspeech import FastSpeechDataset
-from ttskit.datasets.lm import TextDataset, TextStream
+from ttskit.datasets.lm import TextDataset
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.demo import demo_corpus
 from ttskit.errors import DataError
 from ttskit.features import durations
+from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
 from ttskit.features.mel import MelConfig, log_mel
 from ttskit.features.text import tokenizer
@@ -35,7 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Corpus", "read_corpus", "demo_corpus", "audit", "Review", "explore",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer",
-    "Store", "prepare", "write_store", "open_store",
+    "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
     "FastSpeechDataset", "TokenTTSDataset", "TextDataset", "TextStream",
     "average_checkpoints", "latest_checkpoint", "DataError",

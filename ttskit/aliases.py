@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -41,6 +42,11 @@ MOVED = {
     "samplers": "batching.samplers",
     "transforms": "batching.transforms",
 }
+# Names that left a module which is still there.
+_RENAMED = {
+    "datasets.lm.TextStream": "batching.stream:TextStream",
+    "datasets.lm._Sentences": "datasets.lm:Sentences",
+}
 
 
 class _Finder:
@@ -67,3 +73,6 @@ def _find_new_path(name: str) -> str:
 
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
+    for old, new in _RENAMED.items():
+        module, name = f"ttskit.{old}".rsplit(".", 1)
+        setattr(import_module(module), name, resolve_name(f"ttskit.{new}"))

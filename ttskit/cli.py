@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ttskit as tk
+from ttskit.store.cache import clear_cache, describe_cache
 
 
 def _demo(args: argparse.Namespace) -> int:
@@ -42,6 +43,13 @@ def _audit(args: argparse.Namespace) -> int:
     if "-" not in (args.json, args.html):
         print(report)
     return 1 if report.errors else 0
+
+
+def _cache(args: argparse.Namespace) -> int:
+    for folder in clear_cache() if args.clear else ():
+        print(f"Kept {folder}, which is being written.")
+    print(describe_cache())
+    return 0
 
 
 def _lab(args: argparse.Namespace) -> int:
@@ -85,6 +93,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--encoding", help="the manifest's encoding, such as cp1252")
         about = "such as audio=clip,text=sentence, or audio,speaker,text where there is no header"
         command.add_argument("--columns", type=_columns, help=about)
+
+    cache = commands.add_parser("cache", help="list the stores in the cache")
+    cache.add_argument("--clear", action="store_true", help="delete them")
+    cache.set_defaults(run=_cache)
 
     about = "copy the notebooks and open JupyterLab, which gets any other --option=value"
     lab = commands.add_parser("lab", help=about, description=about)

@@ -172,10 +172,10 @@ def draft_of(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_atomic(path: StrPath, data: bytes) -> None:
+def write_atomic(path: StrPath, *pieces: Any) -> None:
     """Write a file so that a reader sees the old one or the new one, never a part."""
     with draft_of(Path(path)) as draft, open(draft, "wb") as file:
-        file.write(data)
+        file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())
 

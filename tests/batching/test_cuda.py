@@ -55,7 +55,7 @@ def test_the_fetch_fills_pinned_memory_and_keeps_its_type(store):
     pool = BufferPool(torch.device("cuda", 0))
     batch = tk.Loader(store, batch_size=32, device="cuda")._fetch(np.arange(32), pool)
     assert batch["mel"].is_pinned()
-    assert str(batch["mel"].dtype).endswith(store._mapped.fields["mel"]["dtype"])
+    assert str(batch["mel"].dtype).endswith(store._mapped.fields["mel"].dtype)
 
 
 def test_reserved_memory_stays_level(store):

@@ -37,7 +37,7 @@ def test_equals_plain_padding_and_a_dataloader(
     items = [i | {"mel": i["mel"].astype(dtype)} for i in make_items(count, seed, bands)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("ttskit.store.writing.SHARD_BYTES", 9000)
+            patch.setattr("ttskit.store.shards.SHARD_BYTES", 9000)
             store = tk.write_store(folder, items, pad_values=pads)[::-1]
         items, options = items[::-1], {"pad_to": pad_to, "seed": seed, **caps}
         plan = list(tk.BucketSampler([len(item["mel"]) for item in items], **options))
@@ -172,9 +172,9 @@ def test_no_thread_outlives_a_break_or_an_exception(store, options):
 def test_rows_are_requested_ahead_once_the_disk_is_felt(store, monkeypatch):
     resource = pytest.importorskip("resource")
     requested, faults = [], iter(range(999))
-    real = store._mapped.read_ahead
+    real = store._source.read_ahead
     monkeypatch.setattr(
-        store._mapped, "read_ahead", lambda rows, n: requested.append(list(rows)) or real(rows, n)
+        store._source, "read_ahead", lambda rows, n: requested.append(list(rows)) or real(rows, n)
     )
     usage = type("Usage", (), {"ru_majflt": 0})
     monkeypatch.setattr(resource, "getrusage", lambda _: usage)

@@ -138,7 +138,7 @@ def datasets_loader(folder, store, tokens, batches):
 
 def bare_copy(store, batches):
     """Copy each batch's mel bytes, unpadded and in one piece, from the map into one buffer."""
-    maps = store._mapped._as_arrays[:-1]
+    maps = store._mapped.arrays[:-1]
     lengths = store.lengths("mel")
     sizes = [int(lengths[batch].sum()) * 320 for batch in batches]
     target = np.ones(max(sizes), np.uint8)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import gc
 import itertools
+import json
 import multiprocessing
 import os
 import random
@@ -31,13 +32,15 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits a
 
 
 def write(writer, folder, audio, version):
-    """Write one of several versions of a store, none of which shares a shard with another."""
+    """Write one of several versions of a store."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ttskit.store.building.SHARD_SECONDS", 1)
-        patch.setattr("ttskit.store.writing.SHARD_BYTES", 50_000)
+        patch.setattr("ttskit.store.extracting.SHARD_SECONDS", 1)
+        patch.setattr("ttskit.store.shards.SHARD_BYTES", 50_000)
         if writer == "write_store":
             return tk.write_store(folder, make_items(100, seed=version, bands=80))
         corpus = tk.Corpus({"audio": sorted(audio.iterdir()), "text": "a" * (version + 1)})
+        # Both versions share some mels, and each computes, copies and drops others.
+        corpus = corpus.with_columns(start=np.arange(len(corpus)) % 3 // 2 * 0.01 * version)
         return tk.prepare(corpus, folder)
 
 
@@ -135,7 +138,8 @@ def test_a_kill_leaves_the_old_store_or_the_new_one(writer, audio, clean, start,
         before = shard_stamps(folder)
         assert_all_same(write(writer, folder, audio, 1), clean[1])
         after = shard_stamps(folder)
-        assert after.keys() == shard_stamps(clean[1].path).keys() or os.name == "nt"
+        listed = len(json.loads((folder / "manifest.json").read_bytes())["shards"]) + 1
+        assert len(after) == listed or os.name == "nt"
         assert all(before[name] == after[name] for name in before.keys() & after.keys())
         assert not list(folder.glob(".*.tmp"))
     counts = {outcome: outcomes.count(outcome) for outcome in sorted(set(outcomes))}

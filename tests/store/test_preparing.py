@@ -15,33 +15,8 @@ import numpy as np
 import pytest
 
 import ttskit as tk
-from tests.toys import assert_all_same, tone_corpus, write_tone
-from ttskit.store.extracting import Extractor
-
-
-@pytest.fixture(autouse=True)
-def two_clips_a_shard(monkeypatch):
-    monkeypatch.setattr("ttskit.store.building.SHARD_SECONDS", 1)
-
-
-@pytest.fixture
-def corpus(tmp_path):
-    return tone_corpus(tmp_path / "audio")
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "store"
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """Call it for the ids whose audio was read since the last call."""
-    ids, extract = [], Extractor.extract
-    monkeypatch.setattr(
-        Extractor, "extract", lambda self, row: ids.append(row.item["id"]) or extract(self, row)
-    )
-    return lambda: sorted(ids.pop() for _ in range(len(ids)))
+from tests.toys import assert_all_same, write_tone
+from ttskit.store import shards
 
 
 class Codec:
@@ -90,15 +65,15 @@ def test_only_what_changed_is_computed(corpus, out, computed, named):
 
     corpus = corpus.with_columns(text=np.where(corpus["id"] == "t2", "deb", corpus["text"]))
     assert tk.prepare(corpus, out)[2]["tokens"].tolist() == [2, 3, 1]
-    assert computed() == ["t2", "t3"]
+    assert computed() == []
 
     write_tone(Path(corpus[5]["audio"]), seconds=1)
     assert tk.prepare(corpus, out).lengths("mel").tolist() == [43] * 5 + [86, 43, 43]
-    assert computed() == ["t4", "t5"]
+    assert computed() == ["t5"]
 
     os.utime(corpus[0]["audio"], (5, 5))
     store = tk.prepare(corpus[::-1], out)
-    assert computed() == ["t0", "t1"] and list(store["id"]) == list(corpus["id"][::-1])
+    assert computed() == ["t0"] and list(store["id"]) == list(corpus["id"][::-1])
     assert_all_same(store, tk.prepare(corpus[::-1], store.path.parent / "clean"))
 
 
@@ -117,7 +92,7 @@ def test_growing_keeps_ids_and_shards(corpus, out, tmp_path, computed):
     assert computed() == ["new"] and grown[3]["tokens"].tolist() == [5, 4, 1]
     assert grown.recipe["speakers"] == ["mo", "zo", "al"]
     assert_all_same(grown[grown["id"] != "new"], old)
-    assert sum(p.exists() and p.stat().st_mtime_ns == at for p, at in files.items()) == 4
+    assert sum(p.exists() and p.stat().st_mtime_ns == at for p, at in files.items()) == 8
 
 
 def test_like_keeps_ids_and_settings_so_that_stores_join(corpus, tmp_path):
@@ -144,7 +119,7 @@ def test_another_recipe(corpus, out):
     with pytest.raises(tk.DataError, match="another recipe"):
         tk.write_store(out, [{"x": 1}])
     assert tk.prepare(corpus, out, mel=other, overwrite=True)[0]["mel"].shape == (36, 80)
-    assert len(list(out.glob("*.arrow"))) == 5
+    assert len(list(out.glob("*.arrow"))) == 10  # index, rows, and four of seconds and of mels
 
 
 def test_files_of_like_names_keep_their_own_features(tmp_path):
@@ -216,7 +191,7 @@ def test_bad_audio_is_named_or_skipped(corpus, out, computed, damage, cause):
         computed()
         with pytest.warns(UserWarning, match="1 of 8 rows"):
             store = tk.prepare(corpus, out, errors="skip")
-    assert len(store) == 7 and cause in store.skipped[0] and computed() == ["t5"]
+    assert len(store) == 7 and cause in store.skipped[0] and set(computed()) <= {"t5"}
     with pytest.raises(tk.DataError, match=cause):
         tk.prepare(corpus, out)
 
@@ -252,24 +227,25 @@ def test_space_is_checked_before_any_work(corpus, computed, monkeypatch):
 
 
 def test_an_interrupted_run_resumes_and_a_short_shard_is_repaired(corpus, out, computed):
-    write, written = Extractor.write, []
+    write, written = shards.write_shard, []
 
-    def stop_at_the_third(*arguments):
+    def stop_at_the_third(folder, columns, *rest):
         if len(written) == 2:
             raise KeyboardInterrupt
-        written.append(write(*arguments))
-        return written[-1]
+        name = write(folder, columns, *rest)
+        written.extend([name] * ("mel" in columns))
+        return name
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Extractor, "write", stop_at_the_third)
+        patch.setattr(shards, "write_shard", stop_at_the_third)
         tk.prepare(corpus, out)
     with pytest.raises(tk.DataError, match="run it again"):
         tk.open_store(out)
     computed()
     fingerprint = tk.prepare(corpus, out).fingerprint
     assert computed() == ["t4", "t5", "t6", "t7"]
-    os.truncate(out / written[0][0], 5000)
-    with pytest.warns(UserWarning, match=written[0][0]):
+    os.truncate(out / written[0], 5000)
+    with pytest.warns(UserWarning, match=written[0]):
         assert tk.prepare(corpus, out).fingerprint == fingerprint
     assert computed() == ["t0", "t1"] and tk.prepare(corpus).fingerprint == fingerprint
 
@@ -303,15 +279,19 @@ def test_a_dask_cluster_survives_a_killed_worker(corpus, out, tmp_path):
         distributed.Client(cluster) as client,
     ):
         codec = FatalCodec(tmp_path / "killed")
-        store = tk.prepare(corpus, out, codec=codec, executor=client.get_executor())
+        own = {"features": {"peak": tk.Feature(lambda wave: wave.max())}}
+        store = tk.prepare(corpus, out, codec=codec, executor=client.get_executor(), **own)
+        with pytest.raises(tk.DataError, match="'t0'.*'bad' raised ZeroDivisionError"):
+            bad = {"bad": tk.Feature(lambda wave: 1 / 0)}
+            tk.prepare(corpus, features=bad, executor=client.get_executor())
     assert codec.marker.exists()
-    assert_all_same(store, tk.prepare(corpus, codec=Codec()))
+    assert_all_same(store, tk.prepare(corpus, codec=Codec(), **own))
 
 
 def test_a_damaged_shard_does_not_return_from_a_neighbour_in_the_cache(corpus):
     tk.prepare(corpus)
     folder = tk.prepare(corpus[:2]).path
-    shard = folder / json.loads((folder / "manifest.json").read_bytes())["shards"][0]["file"]
+    shard = max(folder.iterdir(), key=lambda path: path.stat().st_size)
     with shard.open("r+b") as file:
         file.seek(9000)
         file.write(b"oops")
@@ -384,11 +364,10 @@ def test_waves_take_their_rate_from_the_first_usable_row(corpus):
     assert (len(store), store.recipe["sample_rate"]) == (7, 22_050)
 
 
-def test_shards_of_waves_are_bounded_by_bytes(tmp_path, out, monkeypatch):
-    monkeypatch.undo()
+def test_shards_of_waves_are_bounded_by_bytes(tmp_path, out):
     path = write_tone(tmp_path / "a.wav", seconds=10, rate=48_000)  # 1.9 MB as floats
     corpus = tk.Corpus({"id": list(map(str, range(40))), "audio": path, "text": "a"})
-    tk.prepare(corpus, out, mel=None, wave=True)
+    tk.prepare(corpus.with_columns(start=np.arange(40) / 1000), out, mel=None, wave=True)
     assert 20e6 < max(path.stat().st_size for path in out.iterdir()) < 36e6
 
 

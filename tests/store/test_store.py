@@ -18,7 +18,7 @@ ITEMS = make_items(30)
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr("ttskit.store.writing.SHARD_BYTES", 9000)
+    monkeypatch.setattr("ttskit.store.shards.SHARD_BYTES", 9000)
 
 
 @pytest.fixture
@@ -175,9 +175,9 @@ def test_verify_finds_a_flipped_byte(folder):
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(folder):
-    (folder / "manifest.json").write_bytes(json.dumps(manifest(folder) | {"version": 2}).encode())
+    (folder / "manifest.json").write_bytes(json.dumps(manifest(folder) | {"version": 3}).encode())
     for act in (tk.open_store, lambda path: tk.write_store(path, ITEMS, overwrite=True)):
-        with pytest.raises(tk.DataError, match="version 2.*version 1"):
+        with pytest.raises(tk.DataError, match="version 3.*version 2"):
             act(folder)
 
 

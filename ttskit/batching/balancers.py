@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttskit.batching.collators import frame_field
 from ttskit.errors import DataError
+from ttskit.fields import frame_field
 from ttskit.summaries import summary_html
 
 _LENGTH_GROUPS = 10

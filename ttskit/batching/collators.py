@@ -1,23 +1,33 @@
-"""From a list of items to one padded batch."""
+"""From the rows of a list or a store to one padded batch."""
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, DTypeLike
-from torch.utils.data import ConcatDataset, Subset
 
 from ttskit.batching.transfer import pin, send
 from ttskit.errors import DataError
+from ttskit.fields import (
+    PAD_VALUES,
+    Field,
+    Schema,
+    Source,
+    check_fields,
+    find_axes,
+    frame_field,
+    kind_of,
+    name_item,
+    plain,
+    wide,
+)
+from ttskit.store.buffers import BufferPool
+from ttskit.store.mapped import SMALL
+from ttskit.store.store import source_of
 from ttskit.summaries import summary_html
-
-Item = dict[str, Any]
-
-PAD_VALUES: dict[str, float] = {"targets": -100}  # what torch's cross-entropy ignores
-_FRAME_FIELDS = ("mel", "codes", "wave", "tokens")
-_TOKEN_FIELDS = ("tokens", "targets", "durations", "token_pitch", "token_energy")
-FEATURES = {*_FRAME_FIELDS, *_TOKEN_FIELDS, "pitch", "energy"}
 
 
 class Batch(dict[str, Any]):
@@ -31,6 +41,11 @@ class Batch(dict[str, Any]):
     >>> batch.stop_targets().tolist()
     [[0.0, 0.0, 1.0], [1.0, 1.0, 1.0]]
     """
+
+    _schema: Schema = {}  # of its source, for transforms
+
+    def __getstate__(self) -> None:
+        return None
 
     def mask(self, field: str) -> torch.Tensor:
         """Return bool (B, T): True where `field` holds real data, False on padding."""
@@ -115,145 +130,143 @@ def collate(
         raise ValueError(f"pad_to={pad_to} must be 1 or more.")
     if len(items) == 0:
         raise ValueError("Cannot collate an empty list of items.")
-    if hasattr(items, "_collate"):  # a store, or its items, which it fetches as a whole
-        return items._collate(pad_to, pad_values or {})
-    pads = {**PAD_VALUES, **(pad_values or {})}
-    for index, item in enumerate(items):
-        check_fields(item, index, items[0])
-    columns = {name: [plain(item[name]) for item in items] for name in items[0]}
-    lengths = {
-        name: np.array([len(value) for value in values], np.int64)
-        for name, values in columns.items()
-        if all(kind_of(value) == "array" for value in values)
-    }
-    framed = on_frame_axis(lengths) if pad_to > 1 else ()
-    batch = Batch()
-    for name, values in columns.items():
-        kinds = [kind_of(value) for value in values]
-        if name in lengths:
-            width = round_up(lengths[name].max(), pad_to if name in framed else 1)
-            dtype = wide(np.result_type(*{v.dtype for v in values if v.size} or {values[0].dtype}))
-            try:
-                padded = pad_stack(values, value=pads.get(name, 0), width=width, dtype=dtype)
-            except ValueError as error:
-                raise DataError(f"Cannot collate {name!r}. {error}") from None
-            batch[name] = torch.from_numpy(padded)
-            batch.setdefault(f"{name}_lengths", torch.from_numpy(lengths[name]))
-        elif set(kinds) == {"number"}:
-            numbers = np.array(values)
-            batch[name] = torch.from_numpy(numbers.astype(wide(numbers.dtype)))
-        elif "array" in kinds and any(v.size for v in values if kind_of(v) == "array"):
-            odd = next(index for index, kind in enumerate(kinds) if kind != "array")
-            raise DataError(
-                f"{name_item(items[odd], odd)} has {name}={values[odd]!r:.40}, where other items "
-                "have an array. Give every item an array, or leave the field out."
-            )
+    source, rows = source_of(items) or ItemSource(items), np.arange(len(items))
+    pads = {**getattr(items, "pad_values", {}), **(pad_values or {})}
+    return collate_rows(source, rows, list(source.schema), pad_to, pads, source.pool)
+
+
+def collate_rows(
+    source: Source,
+    rows: np.ndarray,
+    names: Sequence[str],
+    pad_to: int,
+    pad_values: Mapping[str, float],
+    pool: BufferPool | None = None,
+    widen: bool = True,
+) -> Batch:
+    """Return a batch of some rows and fields. Without `widen`, float16 stays as it is."""
+    batch, schema = Batch(), source.schema
+    batch._schema = schema
+    main = frame_field([name for name, field in schema.items() if field.kind == "array"])
+    rounded = schema[main].axis if main else "frames"
+    for name in names:
+        field, values = schema[name], source.fetch(name, rows)
+        if field.kind == "array":
+            pieces, lengths = values
+            width = round_up(max(lengths), pad_to if field.axis == rounded else 1)
+            value = plain(pad_values.get(name, field.pad))
+            flat = _pad(pieces, width * field.step_bytes, str(field.dtype), value, pool, widen)
+            batch[name] = torch.from_numpy(flat.reshape(len(rows), width, *field.shape))
+            batch.setdefault(f"{name}_lengths", torch.from_numpy(np.array(lengths, np.int64)))
+        elif field.kind == "number":
+            batch[name] = torch.from_numpy(values.astype(wide(values.dtype), copy=False))
         else:
-            batch[name] = [item[name] for item in items]
+            batch[name] = values
     return batch
 
 
-def pad_stack(
-    arrays: Sequence[ArrayLike],
-    *,
-    value: float = 0,
-    width: int | None = None,
-    dtype: DTypeLike | None = None,
-) -> np.ndarray:
-    """Pad arrays (T, ...) with `value` to `width`, or to the longest, and stack them."""
-    rows = [np.asarray(array) for array in arrays]
-    if not rows:
-        raise ValueError("Cannot pad an empty list of arrays.")
-    for index, row in enumerate(rows):
-        if row.ndim == 0 or row.shape[1:] != rows[0].shape[1:]:
-            raise ValueError(
-                f"Item {index} has shape {row.shape} and item 0 has {rows[0].shape}. "
-                "Time must be the first axis, and the other axes must agree."
+def schema_of(batch: Batch) -> Schema:
+    """Return the axis and padding of each sequence in a batch, with any added since collating."""
+    schema = {name: batch._schema.get(name, Field()) for name in batch._sequences()}
+    return find_axes(schema, lambda name: batch[f"{name}_lengths"].cpu())
+
+
+class ItemSource:
+    """A list of items as a `Source`. `axes` gives those that are known from the whole dataset."""
+
+    pool = None
+
+    def __init__(
+        self, items: Sequence[Mapping[str, Any]], axes: Mapping[str, str | None] | None = None
+    ) -> None:
+        for index, item in enumerate(items):
+            check_fields(item, index, items[0])
+        self._items, self._stored = items, getattr(items[0], "schema", {})
+        self._columns = {name: [plain(item[name]) for item in items] for name in items[0]}
+        schema = {name: self._describe(name) for name in self._columns}
+        for name in schema.keys() & (axes or ()):
+            schema[name] = replace(schema[name], axis=axes[name])  # type: ignore[index]
+        self.schema = find_axes(schema, self.lengths)
+
+    def _describe(self, name: str) -> Field:
+        values, stored = self._columns[name], self._stored.get(name, Field())
+        kinds = [kind_of(value) for value in values]
+        if stored.kind == "json" and not any(hasattr(item[name], "shape") for item in self._items):
+            return stored  # such as lists of numbers, in a column that also holds None
+        if set(kinds) == {"number"}:
+            return Field("number")
+        if set(kinds) == {"array"}:
+            for index, value in enumerate(values):
+                if value.shape[1:] != values[0].shape[1:]:
+                    raise DataError(
+                        f"Cannot collate {name!r}. Item {index} has shape {value.shape} and item 0 "
+                        f"has {values[0].shape}. Time must be the first axis, and the other axes "
+                        "must agree."
+                    )
+            # An empty list has no type of its own.
+            dtype = wide(np.result_type(*{v.dtype for v in values if v.size} or {values[0].dtype}))
+            pad = PAD_VALUES.get(name, 0)
+            return Field("array", dtype.name, values[0].shape[1:], pad, stored.axis)
+        if any(value.size for value, kind in zip(values, kinds) if kind == "array"):
+            odd = next(index for index, kind in enumerate(kinds) if kind != "array")
+            raise DataError(
+                f"{name_item(self._items[odd], odd)} has {name}={values[odd]!r:.40}, where other "
+                "items have an array. Give every item an array, or leave the field out."
             )
-    width = max(map(len, rows)) if width is None else width
-    dtype = np.result_type(*{row.dtype for row in rows}) if dtype is None else dtype
-    padded = np.empty((len(rows), width, *rows[0].shape[1:]), dtype)
-    for target, row in zip(padded, rows):
-        target[: len(row)] = row
-        target[len(row) :] = value
-    return padded
+        return Field("json")
+
+    def lengths(self, name: str) -> np.ndarray:
+        return np.array([len(value) for value in self._columns[name]])
+
+    def fetch(self, name: str, rows: np.ndarray) -> Any:
+        field, values = self.schema[name], [self._columns[name][row] for row in rows.tolist()]
+        if field.kind == "array":
+            arrays = (np.ascontiguousarray(value, field.dtype) for value in values)
+            return [array.ravel().view(np.uint8) for array in arrays], list(map(len, values))
+        return np.array(values) if field.kind == "number" else [self._items[i][name] for i in rows]
 
 
-def find_pad_values(data: Any) -> Mapping[str, float]:
-    """Return a dataset's pad values, even from inside torch's `Subset` or `ConcatDataset`."""
-    if isinstance(data, Subset):
-        return find_pad_values(data.dataset)
-    if isinstance(data, ConcatDataset):
-        first, *others = map(find_pad_values, data.datasets)
-        if any(other != first for other in others):
-            raise DataError(f"The joined datasets pad differently: {first}, then {others}.")
-        return first
-    return getattr(data, "pad_values", {})
+def _pad(
+    pieces: list[Any], size: int, dtype: str, value: float, pool: BufferPool | None, widen: bool
+) -> np.ndarray:
+    """Return buffers of `dtype` as one flat array, with each padded to `size` bytes."""
+    stored, final, filler = _plan_padding(dtype, value)
+    take = pool.take if pool else np.empty
+    if not filler:  # such as -1 among unsigned codes: pad in the batch's type instead
+        pieces = [np.frombuffer(p, stored).astype(final).view(np.uint8).data for p in pieces]
+        size = size // stored.itemsize * final.itemsize
+        return _pad(pieces, size, final.name, value, pool, widen)
+    tail = filler * ((size - min(map(len, pieces))) // stored.itemsize)
+    if size * len(pieces) <= SMALL:
+        joined = bytearray().join([part for p in pieces for part in (p, tail[: size - len(p)])])
+        flat = np.frombuffer(joined, stored)
+    else:  # NumPy lets other threads run while it copies
+        flat = take(size * len(pieces) // stored.itemsize, stored)
+        fill = np.frombuffer(tail, np.uint8)
+        parts = [part for p in pieces for part in (p, fill[: size - len(p)])]
+        np.concatenate(parts, out=flat.view(np.uint8))
+    if flat.dtype == final or (flat.dtype == np.float16 and not widen):
+        return flat
+    if flat.nbytes <= SMALL and flat.dtype != np.float16:
+        return flat.astype(final)
+    widened = take(len(flat), final)
+    if flat.dtype == np.float16:  # torch uses the CPU's own conversion, and NumPy may not
+        torch.from_numpy(widened).copy_(torch.from_numpy(flat))
+    else:
+        widened[:] = flat
+    return widened
 
 
-def frame_field(fields: Collection[str]) -> str | None:
-    """Return the field whose length counts as an item's frames."""
-    return next((name for name in _FRAME_FIELDS if name in fields), None)
-
-
-def on_frame_axis(lengths: Mapping[str, np.ndarray]) -> set[str]:
-    """Return the fields that `pad_to` rounds: the frames, and all that run alongside them."""
-    frames = frame_field(lengths)
-    if frames is None:
-        return set(lengths)
-    names = {name for name, each in lengths.items() if np.array_equal(each, lengths[frames])}
-    return names if frames == "tokens" else names.difference(_TOKEN_FIELDS)
+@functools.lru_cache(64)
+def _plan_padding(dtype: str, value: float) -> tuple[np.dtype[Any], np.dtype[Any], bytes]:
+    """Return the stored type, the batch's, and the pad value's stored bytes if it has any."""
+    stored = np.dtype(dtype)
+    with np.errstate(all="ignore"):
+        wanted = np.array(value).astype(wide(stored))
+        filler = wanted.astype(stored)
+    exact = filler == wanted or math.isnan(filler)
+    return stored, wide(stored), filler.tobytes() if exact else b""
 
 
 def round_up(length: int, step: int) -> int:
     return -(-int(length) // step) * step
-
-
-def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type that values of `dtype` have in a batch."""
-    return np.dtype({"i": np.int64, "u": np.int64, "f": np.float32}.get(dtype.kind, dtype))
-
-
-def plain(value: Any) -> Any:
-    """Turn tensors and lists of numbers into arrays, and NumPy's scalars into Python's."""
-    if isinstance(value, torch.Tensor):
-        value = value.float() if value.dtype == torch.bfloat16 else value
-        value = value.numpy(force=True)
-    elif isinstance(value, list | tuple | range):
-        try:
-            array = np.asarray(value) if len(value) else np.zeros(0, np.int64)
-        except ValueError:  # ragged
-            return value
-        return array if array.dtype.kind in "biufc" else value
-    if isinstance(value, np.generic | np.ndarray) and (
-        value.ndim == 0 or value.dtype.kind not in "biufc"
-    ):
-        return value.tolist()
-    return value
-
-
-def kind_of(value: Any) -> str:
-    """Return "array", "number", "string" or "other" for a value that `plain` gave."""
-    if isinstance(value, np.ndarray):
-        return "array"
-    if isinstance(value, int | float):
-        return "number"
-    return "string" if isinstance(value, str) else "other"
-
-
-def name_item(item: Mapping[str, Any], index: int) -> str:
-    return f"Item {index} (id {item['id']!r})" if "id" in item else f"Item {index}"
-
-
-def check_fields(item: Any, index: int, first: Mapping[str, Any]) -> None:
-    """Refuse an item that is not a dict with the fields of the `first`."""
-    if not isinstance(item, Mapping):
-        raise DataError(
-            f"Item {index} is a {type(item).__name__}. Make each item a dict, "
-            "such as {'tokens': ..., 'mel': ...}."
-        )
-    if item.keys() != first.keys():
-        raise DataError(
-            f"{name_item(item, index)} has the fields {list(item)}, but item 0 has "
-            f"{list(first)}. Give every item the same fields."
-        )

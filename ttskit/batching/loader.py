@@ -2,11 +2,10 @@
 
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,29 +13,23 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import get_worker_info
 
-from ttskit.batching.collators import (
-    Batch,
-    check_fields,
-    collate,
-    find_pad_values,
-    frame_field,
-    name_item,
-    round_up,
-)
+from ttskit.batching.collators import Batch, ItemSource, collate_rows, round_up
 from ttskit.batching.prefetcher import OnDevice, Resumable, Stage
 from ttskit.batching.samplers import (
     BucketSampler,
     TooLong,
     join_ranks,
     latest_step,
+    plan_facts,
     run_pass,
     worst_batches,
 )
 from ttskit.batching.transfer import Background, Batches, to_device
 from ttskit.errors import DataError
-from ttskit.parallel import Device, find_ranks, progress
+from ttskit.fields import check_fields, find_pad_values, frame_field, name_item
+from ttskit.parallel import Device, find_ranks, map_ahead, progress
 from ttskit.store.buffers import BufferPool
-from ttskit.store.store import Store
+from ttskit.store.store import has_fingerprint, source_of
 from ttskit.summaries import summary_html
 
 _READ_AHEAD = 4  # batches
@@ -61,6 +54,7 @@ class Loader(Resumable, OnDevice):
 
     _pinned: BufferPool | None = None
     _planned: dict[str, tuple[np.ndarray, int, int]] = {}  # field: lengths, cap, multiple
+    _extremes: Sequence[int] = ()  # the shortest item and the longest
 
     def __init__(
         self,
@@ -102,7 +96,9 @@ class Loader(Resumable, OnDevice):
         self._workers, self._depth = workers, depth
 
         frames, tokens = _find_lengths(data, known, lengths, max_tokens is not None)
-        if not isinstance(data, Store):
+        if not source_of(data):
+            if pad_to > 1 or transform:
+                self._extremes = [int(np.argmin(frames)), int(np.argmax(frames))]
             caps = {
                 "tokens": (tokens, max_tokens, 1),
                 frame_field(known): (frames, max_frames, pad_to),
@@ -183,7 +179,7 @@ class Loader(Resumable, OnDevice):
         device, depth = self.device, self._depth if self._workers else 0
         on_cuda = device is not None and device.type == "cuda"
         # Without a transform, nobody sees the CPU's batch, so it can be pinned and stay float16.
-        direct = on_cuda and self._transform is None and isinstance(self.dataset, Store)
+        direct = on_cuda and self._transform is None and source_of(self.dataset) is not None
         if direct and not (self._pinned and self._pinned.pin_for == device):
             self._pinned = BufferPool(device)
         fetch = partial(self._fetch, pinned=self._pinned if direct else None)
@@ -206,10 +202,9 @@ class Loader(Resumable, OnDevice):
 
     def _fetch(self, indices: np.ndarray, pinned: BufferPool | None) -> Batch:
         data = self.dataset
-        if isinstance(data, Store):
-            rows = indices if data._rows is None else data._rows[indices]
-            options = self._pad_to, self._pad_values, pinned or data._mapped.pool, not pinned
-            return data._mapped.batch(rows, self._fields, *options)
+        if source := source_of(data):
+            options = self._pad_to, self._pad_values, pinned or source.pool, not pinned
+            return collate_rows(source, indices, self._fields, *options)
         if hasattr(data, "__getitems__"):
             items = data.__getitems__(indices.tolist())
         else:
@@ -227,13 +222,21 @@ class Loader(Resumable, OnDevice):
         return batch
 
     def _collate(self, items: Any) -> Batch:
-        batch = collate(items, pad_to=self._pad_to, pad_values=self._pad_values)
+        source = source_of(items) or ItemSource(items, self._axes)
         keys = (key for name in self._fields for key in (name, f"{name}_lengths"))
-        return Batch({key: batch[key] for key in keys if key in batch})
+        names = [key for key in dict.fromkeys(keys) if key in source.schema]
+        return collate_rows(source, np.arange(len(items)), names, self._pad_to, self._pad_values)
+
+    @cached_property
+    def _axes(self) -> dict[str, str | None]:
+        """Judged from two unlike items: in one batch, a vector may be as long as the frames."""
+        items = [self.dataset[index] for index in self._extremes]
+        schema = ItemSource(items).schema if items else {}
+        return {name: field.axis for name, field in schema.items()}
 
     def _reading_ahead(self, steps: Sequence[tuple[int, np.ndarray]]) -> Iterator[Any]:
         """Yield the steps. Once a fetch has had to wait for the disk, request rows ahead."""
-        if not isinstance(self.dataset, Store) or sys.platform == "win32":
+        if not (source := source_of(self.dataset)) or sys.platform == "win32":
             yield from steps
             return
         from resource import RUSAGE_SELF, getrusage
@@ -243,7 +246,7 @@ class Loader(Resumable, OnDevice):
             # Asking costs a system call a row, so a store that is in memory is spared it.
             if requested or (number % 8 == 1 and getrusage(RUSAGE_SELF).ru_majflt > faults):
                 for _, indices in steps[max(requested, number) : number + _READ_AHEAD]:
-                    self.dataset._mapped.read_ahead(self.dataset._locate(indices), self._fields)
+                    source.read_ahead(indices, self._fields)
                 requested = number + _READ_AHEAD
             yield step
 
@@ -263,7 +266,7 @@ class Loader(Resumable, OnDevice):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, on any number of ranks. Other data or settings are refused."""
         saved, now = state.get("data"), getattr(self.dataset, "fingerprint", None)
-        if saved and now and saved != now:
+        if saved and now and not has_fingerprint(self.dataset, saved):
             raise DataError(
                 f"This state belongs to other data: {state.get('items')} items with fingerprint "
                 f"{saved}, not {len(self.dataset)} with {now}. Restore that store and selection, "
@@ -272,26 +275,19 @@ class Loader(Resumable, OnDevice):
         self.sampler.load_state_dict({k: v for k, v in state.items() if k != "data"})
 
     def __repr__(self) -> str:
-        return f"<Loader: {', '.join(self.sampler._facts())}>"
+        return f"<Loader: {', '.join(plan_facts(self.sampler))}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("Loader", self.sampler._facts())
+        return summary_html("Loader", plan_facts(self.sampler))
 
 
 def _map_ahead(make: Callable[[Any], Any], steps: Iterable[Any], workers: int) -> Batches:
     """Yield `make(step)` in order, with several under way if there are several workers."""
     if workers <= 1:
-        for step in steps:
-            yield make(step)
+        yield from (make(step) for step in steps)  # `map` would hide a StopIteration
         return
     with ThreadPoolExecutor(workers, "ttskit-fetch") as pool:
-        running: deque[Future[Any]] = deque()
-        for step in steps:
-            running.append(pool.submit(make, step))
-            if len(running) >= workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from map_ahead(pool, make, steps, workers)
 
 
 def _find_fields(data: Any) -> tuple[Sequence[str], Any]:

@@ -273,27 +273,11 @@ class BucketSampler(Resumable):
         plan = order, planning.split(spans, self._round_up(len(spans)))
         return planning.measure(plan, later, self._frames, self._tokens, self._settings["pad_to"])
 
-    def _facts(self) -> list[str]:
-        found = self.summary()
-        facts = [
-            f"{self._items:,} items",
-            "{:,} batches of {:,} to {:,} rows".format(found["batches"], *found["rows"][::2]),
-            f"{found['padding']:.1%} padding",
-        ]
-        if self._tokens is not None:
-            facts.append(f"{found['token_padding']:.1%} text padding")
-        facts.append(f"{found['repeated_pairs']:.1%} of batch-mates meet again next epoch")
-        if self._shares is not None:
-            facts.append(f"batches with an item twice: {found['batches_with_copies']:,}")
-        if self._world > 1:
-            facts.append(f"{len(self):,} steps on rank {self._rank} of {self._world}")
-        return facts
-
     def __repr__(self) -> str:
         return f"<BucketSampler: {self._items:,} items, {len(self):,} steps, epoch {self.epoch}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("BucketSampler", self._facts())
+        return summary_html("BucketSampler", plan_facts(self))
 
 
 def join_ranks(sampler: BucketSampler, rank: int, world_size: int) -> None:
@@ -333,6 +317,23 @@ def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batc
         raise
     finally:
         passes.remove(this)
+
+
+def plan_facts(sampler: BucketSampler) -> list[str]:
+    found = sampler.summary()
+    facts = [
+        f"{sampler._items:,} items",
+        "{:,} batches of {:,} to {:,} rows".format(found["batches"], *found["rows"][::2]),
+        f"{found['padding']:.1%} padding",
+    ]
+    if sampler._tokens is not None:
+        facts.append(f"{found['token_padding']:.1%} text padding")
+    facts.append(f"{found['repeated_pairs']:.1%} of batch-mates meet again next epoch")
+    if sampler._shares is not None:
+        facts.append(f"batches with an item twice: {found['batches_with_copies']:,}")
+    if sampler._world > 1:
+        facts.append(f"{len(sampler):,} steps on rank {sampler._rank} of {sampler._world}")
+    return facts
 
 
 def latest_step(sampler: BucketSampler) -> tuple[int, int]:

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from ttskit.batching.balancers import balance
-from ttskit.batching.collators import pad_stack, round_up
-from ttskit.compat._arrays import with_axes
+from ttskit.batching.collators import round_up
+from ttskit.compat._arrays import pad_stack, with_axes
 
 __all__ = [
     "_pad_data", "_pad_stop_target", "_pad_tensor", "get_length_balancer_weights", "pad_per_step",

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ttskit.batching.collators import Item, collate
+from ttskit.batching.collators import collate
 from ttskit.datasets.tokens import load_codes, read_manifest
 from ttskit.errors import DataError
+from ttskit.fields import Item
 from ttskit.files import StrPath
 
 __all__ = ["TokenTTSDataset", "build_dataloader", "collate_fn"]

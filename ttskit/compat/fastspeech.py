@@ -10,11 +10,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader, Dataset
 
-from ttskit.batching.collators import Item, pad_stack
 from ttskit.batching.prefetcher import Prefetcher
-from ttskit.compat._arrays import with_axes
+from ttskit.compat._arrays import pad_stack, with_axes
 from ttskit.datasets.fastspeech import read_train_text
 from ttskit.features.text.english import SYMBOLS, sequence_to_text, text_to_sequence
+from ttskit.fields import Item
 from ttskit.files import StrPath
 
 __all__ = [

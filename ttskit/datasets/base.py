@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from ttskit.batching.collators import Item
 from ttskit.errors import DataError, check_choice
+from ttskit.fields import Item
 from ttskit.files import StrPath
 from ttskit.summaries import summary_html
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttskit.batching.collators import Item
 from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError
 from ttskit.features.text.english import text_to_sequence
+from ttskit.fields import Item
 from ttskit.files import StrPath, read_lines
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ttskit.batching.collators import Item
 from ttskit.checkpoints import load_tensors
 from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError, located
 from ttskit.features.text import Tokenizer, extend, look_up, split_text, tokenizer
+from ttskit.fields import Item
 from ttskit.files import StrPath, read_json_records
 
 _KEYS = {"token_path": str, "text": str, "n_tokens": int}

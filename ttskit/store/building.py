@@ -1,148 +1,187 @@
-"""Filling a store's folder: keep the shards that still hold, and compute the rest."""
+"""Filling a store's folder: keep the values that still hold, and compute the rest."""
 
 import contextlib
 import os
 import shutil
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from ttskit.corpus import audio
 from ttskit.errors import DataError
+from ttskit.fields import Field, Item
 from ttskit.parallel import progress, thread_pool
-from ttskit.store import shards
-from ttskit.store.extracting import Extractor, Row
+from ttskit.store import extracting, legacy, shards
+from ttskit.store.extracting import Extraction, Task
 from ttskit.store.recipe import Recipe
 from ttskit.store.rows import Job
-from ttskit.store.store import Store, open_store
-from ttskit.store.writing import SHARD_BYTES, Claim, commit, sweep
+from ttskit.store.shards import Shard
+from ttskit.store.store import Store
+from ttskit.store.writing import Part, commit, write_items
 
-SHARD_SECONDS = 1200  # of audio: 33 MB of 80-band mels, and what one changed row costs
+Kept = dict[bytes, tuple[Shard, int]]  # where the value with each key lies
 
-
-def open_if_current(folder: Path, ours: Claim, digest: str, skip: bool) -> Store | None:
-    if not (manifest := ours.manifest):
-        return None
-    try:
-        store = open_store(folder)
-    except DataError as error:
-        warnings.warn(f"Repairing the store: {str(error).split('. ')[0]}.", stacklevel=3)
-        return None
-    # Rows that were left out are tried again, since their fault may have passed.
-    if manifest.get("sources") != digest or (store.skipped and not (skip and ours.unlocked)):
-        return None
-    if not ours.unlocked:
-        sweep(folder, manifest)
-    return store
-
-
-def _read_sources(path: Path) -> list[str]:
-    """Return what a shard's rows were made from; nothing for a damaged or another kind of file."""
-    try:
-        return shards.read_columns(shards.map_file(path))[0]["#source"].to_pylist()
-    except (pa.ArrowException, FileNotFoundError, ValueError, LookupError, TypeError):
-        return []
-
-
-def _reuse(folder: Path, donors: Iterable[Path], wanted: set[str]) -> dict[str, list[str]]:
-    """Return the finished shards that hold only wanted rows, linking them in from any donor."""
-    found = {}
-    for path in (path for donor in donors for path in sorted(donor.glob("*.arrow"))):
-        if wanted and path.name not in found and shards.FILE_NAME.fullmatch(path.name):
-            sources = _read_sources(path)
-            if sources and wanted.issuperset(sources):
-                with contextlib.suppress(OSError):  # without hard links it is computed anew
-                    if path.parent != folder:
-                        if shards.name_by_content(shards.map_file(path)) != path.name:
-                            continue  # or damage would return from the copy that shares it
-                        os.link(path, folder / path.name)
-                    found[path.name] = sources
-                    wanted.difference_update(sources)
-    return found
+_MAX_SHARDS = 20_000  # a process has 65,530 maps
 
 
 def build(
     job: Job,
-    folder: Path,
-    donors: Iterable[Path],
     recipe: Recipe,
-    digest: str,
+    folder: Path,
+    donors: Sequence[Path],
+    *,
+    repairing: bool,
     workers: int | None,
     executor: Executor | None,
+    **notes: Any,
 ) -> Store:
-    wanted = set(job.sources.values())
-    found = _reuse(folder, donors, wanted)
-    todo = [index for index, source in job.sources.items() if source in wanted]
-    faults = list(job.faults)
-    if todo:
-        seconds = job.seconds(todo)
-        _check_space(folder, seconds.sum() * job.extractor.bytes_per_second())
-        limit = min(SHARD_SECONDS, SHARD_BYTES / job.extractor.bytes_held_per_second())
-        limit = max(limit, seconds.sum() / 20_000)  # a process has 65,530 maps
-        cuts = np.flatnonzero(np.diff((np.cumsum(seconds) - seconds) // limit)) + 1
-        chunks = (job.rows(part.tolist()) for part in np.split(np.array(todo), cuts))
-        with progress("Preparing", len(todo)) as bar:
-            if executor is None:
-                results = _run_here(job.extractor, folder, chunks, workers, bar)
-            else:
-                results = _run_on(executor, job.extractor, folder, chunks, bar)
-        for name, left_out in results:
-            found |= {name: _read_sources(folder / name)} if name else {}
-            faults += left_out
-    if not found:
-        raise DataError(f"None of the {len(job.corpus):,} rows is usable. The first: {faults[0]}")
-    place = {source: index for index, source in job.sources.items()}
-    names = sorted(found, key=lambda name: place[found[name][0]])
-    order = np.argsort([place[source] for name in names for source in found[name]])
-    config = job.extractor.mel
-    # Rounded as the mels are, so that padding equals stored silence.
-    pads = {"mel": np.array(config.silence, job.extractor.dtype).item()} if config else {}
-    return commit(folder, names, recipe, pads, order, sources=digest, skipped=faults)
+    """Make `folder` the job's store. `donors` are the cache's folders, or none outside it."""
+    if not job.keys:
+        raise DataError(
+            f"None of the {len(job.corpus):,} rows is usable. The first: {job.faults[0]}"
+        )
+    as_json = dict.fromkeys(job.json_columns, Field("json"))
+    row_shards = write_items(folder, job.items(), len(job.keys), as_json)
+    kept = _find_kept(job, folder, donors, repairing)
+    lacking = [row for row, keys in job.keys.items() if not all(k in kept for k in keys.values())]
+    tasks = _plan(job, lacking, kept, legacy.adopt(job, recipe, [folder, *donors], lacking))
+    for name in _compute(job, tasks, folder, workers, executor) if tasks else ():
+        shard = Shard(folder / name)
+        kept |= {key: (shard, row) for row, key in enumerate(shard.keys)}
+
+    whole = [all(key in kept for key in keys.values()) for keys in job.keys.values()]
+    if not any(whole):
+        raise DataError(
+            f"None of the {len(job.corpus):,} rows is usable. The first: {job.faults[0]}"
+        )
+    parts: list[Part] = [(row_shards, np.flatnonzero(whole))]
+    for name in job.extractors:
+        keys = [row[name] for row, usable in zip(job.keys.values(), whole) if usable]
+        parts.append(_place(keys, kept, folder, share=bool(donors), workers=workers))
+    fields = {name: extractor.field for name, extractor in job.extractors.items()}
+    pads = {name: field.pad for name, field in fields.items() if field.pad or name == "mel"}
+    axes = {name: field.axis for name, field in fields.items() if field.axis != "unknown"}
+    return commit(folder, parts, recipe, pads, axes, skipped=job.faults, **notes)
 
 
-def _check_space(folder: Path, needed: float) -> None:
-    free = shutil.disk_usage(folder).free
-    if needed > free:
+def _find_kept(job: Job, folder: Path, donors: Iterable[Path], repairing: bool) -> Kept:
+    """Find the wanted values in finished shards, whether or not a manifest lists them."""
+    wanted = {key for keys in job.keys.values() for key in keys.values()}
+    found: dict[str, Shard] = {}
+    for path in (path for each in (folder, *donors) for path in sorted(each.glob("*.arrow"))):
+        if path.name not in found and shards.FILE_NAME.fullmatch(path.name):
+            with contextlib.suppress(*shards.DAMAGE, *[OSError] * (path.parent != folder)):
+                if wanted.isdisjoint((shard := Shard(path)).keys):
+                    continue
+                # Damage must not return from a neighbour that shares the file.
+                if not repairing or path.parent == folder or shards.is_intact(path, shard.data):
+                    found[path.name] = shard
+    kept: Kept = {}
+    for shard in sorted(found.values(), key=lambda s: len(set(s.keys) - wanted), reverse=True):
+        kept |= {key: (shard, row) for row, key in enumerate(shard.keys) if key in wanted}
+    return kept
+
+
+def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -> list[Task]:
+    """Return a task for each row, with the kept values that its extractors need."""
+    tasks = []
+    for row in rows:
+        keys, values = job.keys[row], adopted.get(row, {})
+        lacking = {name: key for name, key in keys.items() if key not in kept}
+        needs = {need for name in lacking.keys() - values for need in job.extractors[name].needs}
+        values |= {name: job.inputs[row][name] for name in needs & job.inputs[row].keys()}
+        for name in (needs | {"seconds"}) & (keys.keys() - lacking):
+            shard, at = kept[keys[name]]
+            values[name] = shard.view(name, at)
+        span = job.spans[row] if "audio" in needs else None
+        try:
+            if span and not job.stamps[span[0]]:
+                audio.measure(span[0])  # a missing file fails here, before the work
+            tasks.append(Task(row, lacking, values, span, float(values.get("seconds", 0))))
+        except DataError as error:
+            job.reject(row, error)
+    seconds = job.estimate_seconds([task.row for task in tasks if not task.seconds])
+    for task in tasks:
+        task.seconds = seconds.get(task.row, task.seconds)
+    return tasks
+
+
+def _compute(
+    job: Job, tasks: list[Task], folder: Path, workers: int | None, executor: Executor | None
+) -> list[str]:
+    """Run the tasks, note their faults, and return the names of the new shards."""
+    rates = {name: extractor.bytes_per_second for name, extractor in job.extractors.items()}
+    needed = sum(task.seconds * rates[name] for task in tasks for name in task.keys)
+    if needed > (free := shutil.disk_usage(folder).free):
         raise OSError(
             f"The store needs about {needed / 1e6:,.0f} MB more, and {folder} has {free / 1e6:,.0f}"
             " MB free. Make room, choose another disk with out=, or halve it with dtype='float16'."
         )
+    share = sum(task.seconds for task in tasks) / extracting.SHARD_SECONDS
+    scale = max(1, max(share, needed / shards.SHARD_BYTES) * len(rates) / _MAX_SHARDS)
+    extraction = Extraction(job.extractors, folder, job.skip, scale)
+    remote = [task for task in tasks if task.span and executor]
+    here = [task for task in tasks if not (task.span and executor)]
+    with progress("Preparing", len(tasks)) as bar, contextlib.ExitStack() as stack:
+        futures = []
+        for chunk in _chunks(remote, scale * extracting.SHARD_SECONDS):
+            fresh = replace(extraction, names=[], faults={}, schema={})
+            futures.append((len(chunk), future := executor.submit(_run, fresh, chunk)))  # type: ignore[union-attr]
+            stack.callback(future.cancel)
+        extraction.run(here, workers or None, bar.update)
+        for count, future in futures:
+            if extraction.faults and not job.skip:
+                break
+            names, faults = future.result()
+            if absent := [name for name in names if not (folder / name).exists()]:
+                raise OSError(
+                    f"A worker wrote {absent[0]}, but not here. Put out= on shared storage."
+                )
+            extraction.names += names
+            extraction.faults |= faults
+            bar.update(count)
+    for row in sorted(extraction.faults):
+        job.reject(row, extraction.faults[row])
+    return extraction.names
 
 
-def _run_here(
-    extractor: Extractor, folder: Path, chunks: Iterable[list[Row]], workers: int | None, bar: Any
-) -> list[Any]:
-    """Threads compute one shard's clips while this one encodes and writes the shard before."""
+def _chunks(tasks: list[Task], seconds: float) -> list[list[Task]]:
+    chunks: dict[float, list[Task]] = {}
+    for task, end in zip(tasks, np.cumsum([task.seconds for task in tasks])):
+        chunks.setdefault((end - task.seconds) // seconds, []).append(task)
+    return list(chunks.values())
 
-    def count(results: Iterable[Any]) -> Iterator[Any]:
-        for result in results:
-            bar.update()
-            yield result
+
+def _run(extraction: Extraction, tasks: list[Task]) -> tuple[list[str], dict[int, DataError]]:
+    extraction.run(tasks, workers=0)
+    return extraction.names, extraction.faults
+
+
+def _place(keys: list[bytes], kept: Kept, folder: Path, share: bool, workers: int | None) -> Part:
+    """Bring one field's values into the folder.
+
+    The cache shares whole shards by hard links. Elsewhere a shard that holds a value which is no
+    longer wanted is copied without it, so that a removed row's data is really gone.
+    """
+    wanted = set(keys)
+
+    def bring(shard: Shard) -> tuple[str, list[bytes]]:
+        rows = [row for row, key in enumerate(shard.keys) if key in wanted]
+        if share or len(rows) == len(shard.keys):
+            with contextlib.suppress(OSError):  # without hard links it is copied
+                if shard.path.parent != folder:
+                    os.link(shard.path, folder / shard.path.name)
+                return shard.path.name, shard.keys
+        if not shards.is_intact(shard.path, shard.data):  # or the copy would hide the damage
+            raise DataError(f"{shard.path} is damaged, by its checksum. Delete it, and run again.")
+        name = shards.write_columns(folder, shard.batch.take(rows), shard.schema)
+        return name, [shard.keys[row] for row in rows]
 
     with thread_pool(workers) as pool:
-        written, started = [], []
-        for rows in chunks:
-            started.append((rows, count(pool.map(extractor.extract, rows))))
-            if len(started) > 1:
-                written.append(extractor.write(folder, *started.pop(0)))
-        return [*written, extractor.write(folder, *started.pop())]
-
-
-def _run_on(
-    executor: Executor, extractor: Extractor, folder: Path, chunks: Iterable[list[Row]], bar: Any
-) -> list[Any]:
-    jobs = [(len(rows), executor.submit(extractor.write, folder, rows)) for rows in chunks]
-    try:
-        for count, future in jobs:
-            name, _ = future.result()
-            if name and not (folder / name).exists():
-                raise OSError(f"A worker wrote {name}, but not here. Put out= on shared storage.")
-            bar.update(count)
-        return [future.result() for _, future in jobs]
-    finally:
-        for _, future in jobs:
-            future.cancel()
+        placed = dict(pool.map(bring, dict.fromkeys(kept[key][0] for key in keys)))
+    order = {key: row for row, key in enumerate(key for each in placed.values() for key in each)}
+    return list(placed), np.array([order[key] for key in keys])

@@ -1,146 +1,154 @@
-"""From rows of a corpus to a shard of features. This is the part that a cluster runs."""
+"""Running extractors over clips, and writing their shards. This is what a cluster's workers run."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ttskit.batching.collators import Item, plain
 from ttskit.corpus import audio
+from ttskit.corpus.decoding import Span, map_clips
 from ttskit.errors import DataError
-from ttskit.features import mel, prosody
+from ttskit.features.extractors import Extractor
+from ttskit.fields import Field
 from ttskit.store import shards
-from ttskit.store.writing import find_fields
 
-_CODEC_BATCH = 16  # clips
+SHARD_SECONDS = 1200  # of audio: 33 MB of 80-band mels, and the most that an interruption costs
 
-
-@dataclass(frozen=True)
-class Row:
-    """What is known of an item before its audio is read."""
-
-    item: Item
-    source: str  # a hash of all that the item is made from
-    where: str  # for errors
-    symbols: Sequence[str]
-    timing: Any
+Values = dict[Any, Any]  # a row's inputs and fields by name, and its waves by ("audio", rate)
 
 
-@dataclass(frozen=True)
-class Extractor:
-    """Which features to compute, and how."""
+@dataclass
+class Task:
+    """The fields that one row lacks."""
 
-    mel: mel.MelConfig | None
-    sample_rate: int | None
-    dtype: str
-    pitch: bool
-    energy: bool
-    wave: bool
-    codec: Any
-    durations: str | None  # the version of their source
-    json_columns: tuple[str, ...]  # those of the corpus that are no string, number or array
-    skip: bool
+    row: int
+    keys: dict[str, bytes]  # of the fields to write
+    values: Values  # the inputs other than audio, and any field that is only to be copied
+    span: Span | None  # None if no audio is needed
+    seconds: float  # an estimate
 
-    def recipe(self) -> dict[str, Any]:
-        """Return the part of the recipe that concerns the audio."""
-        versions = {
-            "mel": self.mel and mel.VERSION,
-            "pitch": self.pitch and prosody.VERSION,
-            "energy": self.energy and prosody.VERSION,
-            "wave": self.wave and 1,
-            "codes": self.codec is not None and str(getattr(self.codec, "cache_key", "") or "?"),
-            "durations": self.durations,
-        }
-        return {
-            "mel": self.mel and asdict(self.mel),
-            "sample_rate": self.sample_rate,
-            "dtype": self.dtype,
-            "extractors": {name: version for name, version in versions.items() if version},
-        }
 
-    def bytes_per_second(self) -> float:
-        """Estimate the disk space that a second of audio takes."""
-        size = np.dtype(self.dtype).itemsize
-        total = 200.0 + self.wave * 4 * (self.sample_rate or 0) + (self.codec is not None) * 1200
-        if self.mel:
-            frame = self.mel.n_mels * size + 4 * (self.pitch + self.energy)
-            total += frame * self.mel.sample_rate / self.mel.hop_length
-        return total
+@dataclass
+class Extraction:
+    """One run over some tasks, which leaves the names of its shards and the faults of its rows."""
 
-    def bytes_held_per_second(self) -> float:
-        """Estimate the memory that a second takes until its shard is written."""
-        return self.bytes_per_second() + 4 * getattr(self.codec, "sample_rate", 0)
+    extractors: Mapping[str, Extractor]
+    folder: Path
+    skip: bool  # go on after a fault
+    scale: float = 1  # of a shard's usual size
+    names: list[str] = field(default_factory=list)
+    faults: dict[int, DataError] = field(default_factory=dict)
+    schema: dict[str, Field] = field(default_factory=dict)
 
-    def extract(self, row: Row) -> Item | DataError:
-        """Return a row's item, or its fault. `codes` holds the codec's input for now."""
-        try:
-            return row.item | self._features(row)
-        except DataError as error:
-            return DataError(f"{row.where}: {error}")
+    def run(
+        self, tasks: Sequence[Task], workers: int | None, advance: Callable[[], Any] = lambda: None
+    ) -> "Extraction":
+        """Threads decode and extract, this one runs the models, and another writes."""
+        writing: list[Future[str]] = []
+        with (
+            ThreadPoolExecutor(1, "ttskit-writer") as writer,
+            contextlib.closing(self._extract_all(tasks, workers)) as results,
+        ):
+            for held in self._gather(results):
+                self._finish(held, advance)
+                self.names += [future.result() for future in writing]
+                if self.faults and not self.skip:
+                    return self
+                good = [(task, values) for task, values in held if task.row not in self.faults]
+                writing = []
+                for name in self.extractors:
+                    if pairs := [(t.keys[name], v[name]) for t, v in good if name in t.keys]:
+                        keys, column = zip(*pairs)
+                        arguments = {name: column}, {name: self.schema[name]}, keys
+                        writing.append(writer.submit(shards.write_shard, self.folder, *arguments))
+            self.names += [future.result() for future in writing]
+        return self
 
-    def _features(self, row: Row) -> Item:
-        times = {key: row.item.get(key, np.nan) for key in ("start", "end")}
-        times = {key: value for key, value in times.items() if not np.isnan(value)}
-        recorded, rate = audio.load(row.item["audio"], **times)
-        if not recorded.any():
-            raise DataError(f"{row.item['audio']} is silent. Record it again, or remove the row.")
-        found: Item = {"seconds": len(recorded) / rate}
-        wave = audio.resample(recorded, rate, self.sample_rate or rate)
-        if self.mel:
-            features = mel.log_mel(wave, self.mel.sample_rate, mel=self.mel)
-            found["mel"] = features.astype(self.dtype, copy=False)
-            if self.pitch:
-                found["pitch"] = prosody.pitch(wave, self.mel)
-            if self.energy:
-                found["energy"] = prosody.energy(wave, self.mel)
-            if row.timing is not None:
-                found["durations"] = frames = row.timing.frames(list(row.symbols), wave, self.mel)
-                for name in (name for name in ("pitch", "energy") if name in found):
-                    means = prosody.token_means(found[name], frames, skip_zeros=name == "pitch")
-                    found[f"token_{name}"] = means
-        if self.wave:
-            found["wave"] = wave
-        if self.codec is not None:
-            found["codes"] = audio.resample(recorded, rate, self.codec.sample_rate)
-        return found
+    def _extract_all(self, tasks: Sequence[Task], workers: int | None) -> Any:
+        yield from ((task, dict(task.values)) for task in tasks if not task.span)
+        heard = [task for task in tasks if task.span]
+        spans = [task.span for task in heard if task.span]
+        results = map_clips(lambda i, clip: self._extract(heard[i], clip), spans, workers)
+        with contextlib.closing(results):
+            yield from ((heard[i], values) for i, values in results)
 
-    def write(
-        self, folder: Path, rows: Sequence[Row], results: Iterable[Item | DataError] | None = None
-    ) -> tuple[str | None, list[str]]:
-        """Write the rows' shard. Return its name, and the faults of the rows left out."""
-        kept, faults = [], []
-        for row, result in zip(rows, map(self.extract, rows) if results is None else results):
-            if not isinstance(result, DataError):
-                kept.append((row, result))
-            elif self.skip:
-                faults.append(str(result))
+    def _extract(self, task: Task, clip: audio.Clip) -> Values:
+        """Return a row's values so far: all that a thread can compute from its audio."""
+        wave, values = clip.mono(), task.values | {"rate": clip.rate}
+        if not wave.any():
+            raise DataError(f"{clip.source} is silent. Record it again, or remove the row.")
+        later = set()
+        for name in (name for name in task.keys if name not in values):
+            extractor = self.extractors[name]
+            needs, rate = _needs(extractor), extractor.sample_rate
+            if ("audio", rate) in needs and ("audio", rate) not in values:
+                values["audio", rate] = audio.resample(wave, clip.rate, rate or clip.rate)
+            if extractor.batch_size or not all(need in values for need in needs):
+                later.update(needs)
             else:
-                raise result
-        if not kept:
-            return None, faults
-        if self.codec is not None:
-            by_length = sorted(kept, key=lambda pair: len(pair[1]["codes"]))  # a codec may pad
-            for first in range(0, len(kept), _CODEC_BATCH):
-                self._encode(by_length[first : first + _CODEC_BATCH])
-        fields = find_fields(kept[0][1])
-        fields |= {name: {"kind": "json"} for name in self.json_columns}
-        items = [shards.check_item(item, n, fields, {}) for n, (_, item) in enumerate(kept)]
-        return shards.write_shard(folder, items, fields, [row.source for row, _ in kept]), faults
+                values[name] = extractor.compute(*(values[need] for need in needs))
+        return {key: v for key, v in values.items() if isinstance(key, str) or key in later}
 
-    def _encode(self, pairs: Sequence[tuple[Row, Item]]) -> None:
-        results = self.codec([item["codes"] for _, item in pairs])
-        if len(results) != len(pairs):
-            raise DataError(f"The codec gave {len(results)} arrays for {len(pairs)} waves.")
-        size = getattr(self.codec, "codebook_size", None) or np.inf
-        for (row, item), result in zip(pairs, results):
-            codes = np.asarray(plain(result))
-            if codes.ndim != 2 or codes.dtype.kind not in "iu" or not codes.size:
-                raise DataError(
-                    f"{row.where}: the codec gave {codes.dtype} of shape {codes.shape}. "
-                    "It must give integers of shape (frames, codebooks)."
-                )
-            if (bad := codes[(codes < 0) | (codes >= size)]).size:
-                raise DataError(f"{row.where}: code {bad[0]} is outside a codebook of {size}.")
-            item["codes"] = codes
+    def _gather(self, results: Iterator[tuple[Task, Any]]) -> Iterator[list[tuple[Task, Values]]]:
+        """Yield a shard's worth of rows at a time, until a fault that is not to be skipped."""
+        held, size, seconds = [], 0, 0.0
+        for task, values in results:
+            if isinstance(values, DataError):
+                self.faults[task.row] = values
+                if not self.skip:
+                    return
+                values = {}
+            held.append((task, values))
+            size += sum(getattr(value, "nbytes", 0) for value in values.values())
+            seconds += task.seconds
+            if max(size / shards.SHARD_BYTES, seconds / SHARD_SECONDS) >= self.scale:
+                yield held
+                held, size, seconds = [], 0, 0.0
+        yield held
+
+    def _finish(self, held: list[tuple[Task, Values]], advance: Callable[[], Any]) -> None:
+        """Run the remaining extractors, and bring every value to the type that is stored."""
+        for name, extractor in self.extractors.items():
+            rows = [(t, v) for t, v in held if name in t.keys and t.row not in self.faults]
+            # Clips of like lengths go together, since a model may pad them.
+            todo = sorted(((t, v) for t, v in rows if name not in v), key=lambda r: r[1]["seconds"])
+            for first in range(0, len(todo), size := extractor.batch_size or 1):
+                if self.skip or not self.faults:
+                    self._compute(name, todo[first : first + size])
+            for task, values in (row for row in rows if name in row[1]):
+                value = np.asarray(values[name], order="C")
+                values[name] = value.astype(np.int64) if value.dtype.kind in "iu" else value
+                found = Field("array" if value.ndim else "number", shape=value.shape[1:])
+                if (usual := self.schema.setdefault(name, found)) != found:
+                    shape = ("T", *usual.shape) if usual.kind == "array" else ()
+                    self.faults[task.row] = DataError(
+                        f"{name!r} has the shape {value.shape}, and {shape} in an earlier clip. "
+                        "Make time the first axis, and the others the same in every clip."
+                    )
+        for _ in held:
+            advance()
+
+    def _compute(self, name: str, rows: list[tuple[Task, Values]]) -> None:
+        extractor = self.extractors[name]
+        inputs = [[values[need] for _, values in rows] for need in _needs(extractor)]
+        try:
+            batched = extractor.batch_size is not None
+            found = extractor.compute(*inputs) if batched else [*map(extractor.compute, *inputs)]
+            if len(found) != len(rows):
+                raise DataError(f"{name!r} got {len(found)} values for {len(rows)} waves.")
+        except DataError as error:
+            if len(rows) == 1:
+                self.faults[rows[0][0].row] = error
+            for row in rows if len(rows) > 1 else ():  # find the clip at fault
+                self._compute(name, [row])
+            return
+        for (_, values), value in zip(rows, found):
+            values[name] = value
+
+
+def _needs(extractor: Extractor) -> list[Any]:
+    return [(need, extractor.sample_rate) if need == "audio" else need for need in extractor.needs]

@@ -3,28 +3,37 @@
 import contextlib
 import os
 import warnings
+from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ttskit.corpus import Corpus
+from ttskit.corpus.table import STRINGS, TIMES
 from ttskit.errors import DataError, check_choice
-from ttskit.features.durations import open_source
+from ttskit.features.durations import open_timings
+from ttskit.features.extractors import Feature, built_in, from_feature
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.features.text import Tokenizer, tokenizer
+from ttskit.fields import STANDARD_FIELDS
 from ttskit.files import StrPath, cache_folder, local_path
-from ttskit.store.building import build, open_if_current
-from ttskit.store.extracting import Extractor
+from ttskit.store import legacy
+from ttskit.store.building import build
+from ttskit.store.cache import cached_folders
 from ttskit.store.recipe import Recipe, differences, merge, settings
-from ttskit.store.rows import Job, digest_json, passed_columns
+from ttskit.store.rows import Job, digest_json
 from ttskit.store.store import Store, open_store
-from ttskit.store.writing import check_recipe, claim
+from ttskit.store.writing import check_recipe, claim, sweep
+
+_RESERVED = {*STANDARD_FIELDS, *STRINGS, *TIMES, "speaker_id", "language_id"}
+_RESERVED |= {"rate", "symbols", "timing"}  # the inputs of extractors
 
 
 class _Default(str):
-    """A default that gives way to `like`, as the same name given by the caller does not."""
+    """Marks a default value, so that `like=` overrides it but not an explicit argument."""
 
 
 _HIFIGAN, _CHARACTERS, _FLOAT32 = map(_Default, ("hifigan", "characters", "float32"))
@@ -41,6 +50,7 @@ def prepare(
     wave: bool | None = None,
     codec: Any = None,
     durations: Any = None,
+    features: Mapping[str, Feature] | None = None,
     sample_rate: int | None = None,
     dtype: Any = _FLOAT32,
     like: Store | Recipe | StrPath | None = None,
@@ -51,12 +61,13 @@ def prepare(
 ) -> Store:
     """Compute a corpus's features once, in the folder `out` or the user's cache, and open them.
 
-    Called again, it redoes only the shards whose rows or audio have changed. Items get `tokens`
+    Called again, it computes only the values whose own inputs have changed. Items get `tokens`
     (N,) by the tokenizer `text` and `mel` (T, C) in `dtype`; `None` leaves either out. On request
     they get `pitch` (T,) in Hz, `energy` (T,), `wave` (S,) at the mel's rate or else `sample_rate`,
-    `codes` (T, K) from `codec`, and `durations` (N,) in frames. `like` is a store or recipe whose
-    ids to keep and whose settings to default to. `workers` counts threads, all cores by default;
-    an `executor` computes whole shards instead. `errors="skip"` lists bad rows in `store.skipped`.
+    `codes` (T, K) from `codec`, `durations` (N,) in frames, and a field for each of `features`.
+    `like` is a store or recipe whose ids to keep and whose settings to default to. `workers` counts
+    threads, all cores by default; an `executor` computes whole shards instead. `errors="skip"`
+    lists bad rows in `store.skipped`.
 
     >>> import ttskit as tk
     >>> store = prepare(tk.demo_corpus()[:3], mel="vocos", text="english")
@@ -69,7 +80,7 @@ def prepare(
     if not len(corpus):
         raise DataError("The corpus is empty. Check the selection or the split that made it.")
     model = {} if like is None else _find_recipe(like)
-    timings = None if durations is None else open_source(durations, corpus)
+    timings = None if durations is None else open_timings(durations, corpus)
     has_phones = timings is not None and timings.version.startswith("textgrid")
     had_phones = model.get("extractors", {}).get("durations", "").startswith("textgrid")
     if had_phones and not has_phones and text is _CHARACTERS:
@@ -101,35 +112,20 @@ def prepare(
     if wave and not sample_rate:
         sample_rate = _first_rate(corpus, errors == "skip")
 
-    made = {"mel": config, "tokens": text, "pitch": pitch, "energy": energy, "wave": wave}
-    taken = [name for name, wanted in made.items() if wanted] + ["codes"] * (codec is not None)
-    table, json_columns = passed_columns(corpus, taken)
-    extractor = Extractor(
-        config, sample_rate, np.dtype(dtype).name, pitch, energy, wave, codec,
-        timings.version if timings else None, json_columns, errors == "skip",
+    table, dtype = None if text is None else tokenizer(text), np.dtype(dtype).name
+    extractors = built_in(
+        config, sample_rate, dtype, pitch=pitch, energy=energy, wave=wave, codec=codec,
+        timings=timings, blank=table.symbols[0] if table and table.blank else None,
     )  # fmt: skip
-    job = Job(corpus, table, extractor, None if text is None else tokenizer(text))
-    job.read_texts(timings)
-    recipe = job.learn_tables(model)
-    if out is None:  # folders of one recipe lie side by side, to share shards
-        folder = (
-            cache_folder()
-            / digest_json(settings(recipe))[:12]
-            / digest_json(recipe, job.contents)[:12]
-        )
-    else:
-        folder = local_path(out).resolve()
-
-    with claim(folder) as ours:
-        if (old := ours.manifest) and out is not None:
-            recipe = _continue_tables(job, model, old["recipe"], folder, overwrite)
-        job.find_sources(recipe)
-        digest = digest_json(recipe, job.sources, job.faults)
-        store = open_if_current(folder, ours, digest, extractor.skip)
-        if store is None:
-            ours.require_lock()
-            donors = [folder, *(sorted(folder.parent.iterdir()) if out is None else ())]
-            store = build(job, folder, donors, recipe, digest, workers, executor)
+    for name, feature in (features or {}).items():
+        if not str(name).isidentifier() or name in _RESERVED or name.endswith("_lengths"):
+            raise ValueError(f"A feature cannot be named {name!r}. Choose a word of your own.")
+        extractors[name] = from_feature(name, feature, sample_rate, list(extractors))
+    versions = {name: each.version for name, each in extractors.items() if each.version}
+    fixed = {"mel": config and asdict(config), "sample_rate": sample_rate, "dtype": dtype}
+    fixed |= {"extractors": versions}
+    job = Job(corpus, extractors, table, timings, errors == "skip")
+    store = _update(job, fixed, model, out, overwrite, workers=workers, executor=executor)
     if store.skipped:
         warnings.warn(
             f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "
@@ -154,10 +150,43 @@ def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
     return recipe
 
 
-def _continue_tables(job: Job, like: Recipe, old: Recipe, folder: Path, overwrite: bool) -> Recipe:
-    """Return the recipe for a named folder: its tables go on from those already there."""
-    base = old if not like else like if differences(old, like) else merge(like, old)
-    recipe = job.learn_tables(base)
-    if not overwrite:
-        check_recipe(folder, old, recipe)
-    return recipe
+def _update(
+    job: Job, fixed: Recipe, like: Recipe, out: StrPath | None, overwrite: bool, **running: Any
+) -> Store:
+    """Return the job's store: the one that is there if it is up to date, or else a new one."""
+    recipe, rows = job.learn_tables(fixed, like), job.digest_rows()
+    if out is None:
+        folder = (
+            cache_folder() / digest_json(settings(recipe))[:12] / digest_json(recipe, rows)[:12]
+        )
+    else:
+        folder = local_path(out).resolve()
+    with claim(folder) as ours:
+        if (old := ours.manifest) and out is not None:
+            base = old["recipe"]  # a named folder's tables go on from those already there
+            base = base if not like else like if differences(base, like) else merge(like, base)
+            recipe = job.learn_tables(fixed, base)
+            if not overwrite:  # a field may be added, since that loses nothing
+                added = recipe["extractors"] | old["recipe"].get("extractors", {})
+                check_recipe(folder, old["recipe"] | {"extractors": added}, recipe)
+        job.find_keys(recipe)
+        digest = digest_json(recipe, rows, job.digest_keys(), job.faults)
+        donors = cached_folders() if out is None else []
+        if old and old.get("sources") == digest:
+            current: Path | None = folder
+        else:
+            current = legacy.find_current(job, recipe, [folder, *donors])
+        repairing = False
+        try:
+            store = open_store(current or folder) if current or old else None
+        except DataError as error:
+            warnings.warn(f"Repairing the store: {str(error).split('. ')[0]}.", stacklevel=3)
+            store, repairing = None, True
+        # Rows that were left out are tried again, since their fault may have passed.
+        if store and current and (not store.skipped or (job.skip and ours.unlocked)):
+            if not ours.unlocked:
+                sweep(folder, old)
+            return store
+        ours.require_lock()
+        del store  # Windows cannot delete a file that is mapped
+        return build(job, recipe, folder, donors, repairing=repairing, sources=digest, **running)

@@ -1,4 +1,4 @@
-"""A corpus's rows before their audio is read: tokens, id tables and what each depends on."""
+"""A corpus's rows before their audio is read: tokens, id tables and each value's key."""
 
 import contextlib
 import hashlib
@@ -6,30 +6,25 @@ import json
 import os
 import sys
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ttskit.batching.collators import FEATURES, Item
 from ttskit.corpus import Corpus, audio
-from ttskit.corpus.table import where
+from ttskit.corpus.table import at_row, spans_of
 from ttskit.errors import DataError
-from ttskit.features.text import (
-    Tokenizer,
-    extend,
-    inherit,
-    look_up,
-    split_text,
-    to_recipe,
-    tokenizer,
-)
+from ttskit.features import extractors as built_in
+from ttskit.features.durations import Timings
+from ttskit.features.extractors import Extractor
+from ttskit.features.text import Tokenizer, extend, inherit, split_text, to_recipe, tokenizer
+from ttskit.fields import STANDARD_FIELDS, Item
 from ttskit.parallel import progress
-from ttskit.store.extracting import Extractor, Row
-from ttskit.store.recipe import Recipe, settings
+from ttskit.store.recipe import Recipe
+
+_SAMPLE = 16  # headers of each kind of file, from which the others' lengths are estimated
 
 
 def digest_json(*parts: Any) -> str:
@@ -37,7 +32,7 @@ def digest_json(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def passed_columns(corpus: Corpus, taken: Sequence[str]) -> tuple[pa.Table, tuple[str, ...]]:
+def passed_columns(corpus: Corpus, taken: Collection[str]) -> tuple[pa.Table, tuple[str, ...]]:
     """Return the corpus's columns as items hold them, and the names of those kept as JSON."""
     table, columns, as_json = corpus.to_arrow(), {}, []
     for name, column in zip(table.column_names, table.columns):
@@ -50,7 +45,7 @@ def passed_columns(corpus: Corpus, taken: Sequence[str]) -> tuple[pa.Table, tupl
         numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
         is_array = numeric and depth and not column.null_count
         reserved = name in (*taken, "speaker_id", "language_id") or name.endswith("_lengths")
-        if reserved or (name in FEATURES and not is_array):
+        if reserved or (name in STANDARD_FIELDS and not is_array):
             name = f"corpus_{name}"
         if numeric and not depth and column.null_count:
             column = column.cast(pa.float64(), safe=False).fill_null(np.nan)
@@ -63,53 +58,50 @@ def passed_columns(corpus: Corpus, taken: Sequence[str]) -> tuple[pa.Table, tupl
     return pa.table(columns), tuple(as_json)
 
 
-@dataclass
 class Job:
-    """One call's rows, from their texts to the hash of each one's sources."""
+    """One call of `prepare`. Texts are split on every call, since the id tables come from them."""
 
-    corpus: Corpus
-    table: pa.Table
-    extractor: Extractor
-    tokenizer: Tokenizer | None
-
-    def __post_init__(self) -> None:
-        self.texts: dict[int, tuple[tuple[str, ...], Any]] = {}  # row: symbols, timing
-        self.contents: list[str] = []  # for each row, a hash that leaves out the audio file
-        self.sources: dict[int, str] = {}  # for each sound row, a hash of everything
+    def __init__(
+        self,
+        corpus: Corpus,
+        extractors: dict[str, Extractor],
+        text: Tokenizer | None,
+        timings: Timings | None,
+        skip: bool,
+    ) -> None:
+        self.corpus, self.extractors, self.tokenizer, self.skip = corpus, extractors, text, skip
+        taken = [*extractors, *["tokens"] * bool(text)]
+        self.table, self.json_columns = passed_columns(corpus, taken)
+        self.spans = spans_of(corpus)
         self.faults: list[str] = []
-        self.ids: dict[str, dict[str, int]] = {}
-
-    @contextlib.contextmanager
-    def _at(self, index: int) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            self.faults.append(f"{where(self.corpus, index)}: {error}")
-            if not self.extractor.skip:
-                raise DataError(self.faults[-1]) from None
-
-    def read_texts(self, timings: Any) -> None:
-        """Split every text into symbols. This comes first, as the table is sorted."""
-        items = (item for batch in self.table.to_batches(1024) for item in batch.to_pylist())
-        with progress("Reading texts", len(self.table)) as bar:
-            for index, item in enumerate(items):
-                self.contents.append("")
-                with self._at(index):
-                    timing = timings and timings.read(index)
-                    symbols = timing and timing.symbols
-                    if self.tokenizer and not symbols:
-                        symbols = split_text(self.tokenizer, item["text"])
-                    self.texts[index] = tuple(map(sys.intern, map(str, symbols or ()))), timing
-                    self.contents[index] = digest_json(item, symbols, timing and timing.key)
+        self.inputs: dict[int, Item] = {}  # each usable row's "symbols" and "timing"
+        self.labels: dict[int, Item] = {}  # its speaker's, language's and tokens' ids
+        self.keys: dict[int, dict[str, bytes]] = {}  # a hash of all that each value is made from
+        self.stamps: dict[str, tuple[int, int] | None] = {}  # each source's size and time
+        with progress("Reading texts", len(corpus)) as bar:
+            for row, words in enumerate(corpus["text"]):
+                try:
+                    timing = timings and timings.read(row)
+                    found: Any = (timing and timing.symbols) or (text and split_text(text, words))
+                    symbols = tuple(map(sys.intern, map(str, found or ())))
+                    self.inputs[row] = {"symbols": symbols, "timing": timing}
+                except DataError as error:
+                    self.reject(row, error)
                 bar.update()
 
-    def learn_tables(self, base: Recipe) -> Recipe:
+    def reject(self, row: int, error: DataError) -> None:
+        """Raise a row's fault, or note that the row is left out."""
+        if not self.skip:
+            raise at_row(self.corpus, row, error) from error.__cause__
+        self.faults.append(str(at_row(self.corpus, row, error)))
+
+    def learn_tables(self, settings: Recipe, base: Recipe) -> Recipe:
         """Return the recipe, with what is new appended to the tables of `base` in sorted order."""
-        recipe = self.extractor.recipe() | {"text": None}
+        recipe = settings | {"text": None}
         if text := self.tokenizer:
             if base.get("text") and base["text"]["name"] == text.name:
                 text = inherit(text, base["text"])
-            seen = set().union(*(symbols for symbols, _ in self.texts.values()))
+            seen = set().union(*(inputs["symbols"] for inputs in self.inputs.values()))
             recipe["text"] = to_recipe(extend(text, seen))
         for column in ("speaker", "language"):
             known = base.get(f"{column}s", [])
@@ -117,55 +109,78 @@ class Job:
             recipe[f"{column}s"] = known + sorted(names.difference(known))
         return json.loads(json.dumps(recipe))
 
-    def find_sources(self, recipe: Recipe) -> None:
-        self.tokenizer = tokenizer(recipe) if self.tokenizer else None
-        self.ids = {
-            c: {n: i for i, n in enumerate(recipe[f"{c}s"])} for c in ("speaker", "language")
+    def digest_rows(self) -> str:
+        """Hash all that the corpus says of its rows, which leaves out the audio files."""
+        starts = range(0, len(self.table), 4096)
+        tables = [digest_json(self.table.slice(first, 4096).to_pydict()) for first in starts]
+        return digest_json(tables, self.json_columns, [_keys(i) for i in self.inputs.values()])
+
+    def find_keys(self, recipe: Recipe) -> None:
+        """Give each row its ids, and each of its values a key: its extractor's, and its inputs'."""
+        tokens = built_in.tokens(tokenizer(recipe)) if self.tokenizer else None
+        ids = {c: {n: i for i, n in enumerate(recipe[f"{c}s"])} for c in ("speaker", "language")}
+        names = {column: self.corpus[column] for column in ids}
+        salts = {
+            name: digest_json(name, each.key, each.version == "?" and uuid.uuid4()).encode()
+            for name, each in self.extractors.items()
         }
-        codec = self.extractor.codec
-        unknowable = codec is not None and not getattr(codec, "cache_key", None)
-        nonce = uuid.uuid4() if unknowable else None
-        salt = digest_json(settings(recipe), self.extractor.json_columns, nonce)
-        copies: Counter[str] = Counter()  # a selection may repeat a row, and each copy is an item
-        columns = {name: self.table[name].to_pylist() for name in ("audio", *self.ids)}
-        for index in self.texts:
-            with self._at(index):
-                labels = self._labels(index, {name: columns[name][index] for name in self.ids})
-                stamp = _stamp(columns["audio"][index])
-                copies[content := self.contents[index]] += 1
-                self.sources[index] = digest_json(salt, content, copies[content], labels, stamp)
+        for row, inputs in self.inputs.items():
+            labels: Item = {f"{c}_id": ids[c][names[c][row]] for c in ids}
+            try:
+                if tokens:
+                    labels["tokens"] = np.array(tokens.compute(inputs["symbols"]), np.int32)
+            except DataError as error:
+                self.reject(row, error)
+                continue
+            span = self.spans[row]
+            if span[0] not in self.stamps:
+                self.stamps[span[0]] = stamp(span[0])
+            keys: Any = _keys(inputs) | {"audio": (span, self.stamps[span[0]]), "rate": None}
+            for name, extractor in self.extractors.items():
+                made_from = ascii([keys[need] for need in extractor.needs]).encode()
+                keys[name] = hashlib.blake2b(salts[name] + made_from, digest_size=16).digest()
+            self.labels[row], self.keys[row] = labels, {name: keys[name] for name in salts}
 
-    def _labels(self, index: int, item: Item) -> Item:
-        labels: Item = {f"{column}_id": ids[item[column]] for column, ids in self.ids.items()}
-        if self.tokenizer:
-            labels["tokens"] = look_up(self.tokenizer, self.texts[index][0])
-        return labels
+    def digest_keys(self) -> str:
+        return hashlib.sha256(
+            b"".join(k for row in self.keys.values() for k in row.values())
+        ).hexdigest()
 
-    def rows(self, indices: Sequence[int]) -> list[Row]:
-        rows = []
-        for index, item in zip(indices, self.table.take(indices).to_pylist()):
-            item |= self._labels(index, item)
-            symbols = [self.tokenizer.symbols[i] for i in item["tokens"]] if self.tokenizer else []
-            at = where(self.corpus, index)
-            rows.append(Row(item, self.sources[index], at, symbols, self.texts[index][1]))
-        return rows
+    def items(self) -> Iterator[Item]:
+        """Yield the fields of each usable row that no audio goes into."""
+        items = (item for batch in self.table.to_batches(1024) for item in batch.to_pylist())
+        return (item | self.labels[row] for row, item in enumerate(items) if row in self.labels)
 
-    def seconds(self, indices: Sequence[int]) -> np.ndarray:
-        """Return the rows' lengths. A file that cannot be measured fails here, before the work."""
-        try:
-            return self.corpus[indices]["seconds"]
-        except DataError:
-            if not self.extractor.skip:
-                raise
-        if len(indices) == 1:
-            return np.zeros(1)  # its fault is recorded when it is read
-        half = len(indices) // 2
-        return np.concatenate([self.seconds(indices[:half]), self.seconds(indices[half:])])
+    def estimate_seconds(self, rows: Sequence[int]) -> dict[int, float]:
+        """Return the rows' lengths, from their times or else their files' sizes."""
+        sharers = Counter(audio.source_file(source) for source in self.stamps)
+        seconds, sizes = {}, defaultdict[str, dict[int, float]](dict)
+        for row in rows:
+            source, start, end = self.spans[row]
+            if end is not None:
+                seconds[row] = end - (start or 0)
+            else:
+                size = (self.stamps[source] or (0,))[0] / sharers[file := audio.source_file(source)]
+                sizes[os.path.splitext(file)[1]][row] = size
+        for alike in sizes.values():
+            length, size = 1e-9, 1e-4  # with no readable header, 100 kB a second
+            for row in list(alike)[:: -(-len(alike) // _SAMPLE)]:
+                with contextlib.suppress(DataError):  # it is reported when the clip is decoded
+                    samples, rate, _ = audio.measure(self.spans[row][0])
+                    length, size = length + samples / rate, size + alike[row]
+            seconds |= {row: each * length / size for row, each in alike.items()}
+        return seconds
 
 
-def _stamp(source: str) -> tuple[int, int] | None:
+def _keys(inputs: Item) -> dict[str, Any]:
+    timing = inputs["timing"]
+    return {"symbols": "\x1f".join(inputs["symbols"]), "timing": timing and timing.key}
+
+
+def stamp(source: str) -> tuple[int, int] | None:
+    """Return the size and modification time of a source's file, or None if it has none."""
     try:
         status = os.stat(audio.source_file(source))
     except (OSError, ValueError):
-        return None  # reading it gives the full error
+        return None
     return status.st_size, status.st_mtime_ns

@@ -2,121 +2,94 @@
 
 import hashlib
 import json
-import math
 import os
 import re
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ttskit.batching.collators import kind_of, name_item, plain
 from ttskit.errors import DataError
+from ttskit.fields import FLOAT_FIELDS, Field, Schema, describe, plain
 from ttskit.files import write_atomic
 
-FORMAT, VERSION, MANIFEST = "ttskit-store", 1, "manifest.json"
+FORMAT, VERSION, MANIFEST = "ttskit-store", 2, "manifest.json"
 FILE_NAME = re.compile(r"[0-9a-f]{32}\.arrow")
-_FLOATS = ("mel", "pitch", "energy", "wave", "token_pitch", "token_energy")
-
-Field = dict[str, Any]  # "kind"; numbers and arrays add "dtype"; arrays add one step's "shape"
-
-
-def describe(value: Any) -> Field:
-    """Return the kind of field that holds `value`, without its dtype."""
-    kind = kind_of(value)
-    if kind == "array":
-        return {"kind": kind, "shape": list(value.shape[1:])}
-    return {"kind": "json" if kind == "other" else kind}
+SHARD_BYTES = 2**25
+DAMAGE = (pa.ArrowException, ValueError, LookupError, TypeError)  # what parsing a bad file raises
 
 
-def check_item(
-    item: Mapping[str, Any], index: int, fields: Mapping[str, Field], model: Mapping[str, Field]
-) -> dict[str, Any]:
-    """Return a copy of an item in the types that are stored, or refuse it.
-
-    Floats take the type that they have in `model`, the fields of the store that they came from.
-    """
-    checked = {}
-    for name, field in fields.items():
-        try:
-            checked[name] = _check_value(name, item[name], field, model.get(name, {}).get("dtype"))
-        except (TypeError, ValueError) as error:
-            raise DataError(f"{name_item(item, index)}: {name!r} {error}") from None
-    return checked
-
-
-def _check_value(name: str, value: Any, field: Field, dtype: str | None) -> Any:
-    if field["kind"] == "json":
+def check_value(name: str, value: Any, field: Field) -> Any:
+    """Return a copy of a value in the type that is stored. Floats take any `field.dtype`."""
+    if field.kind == "json":
         try:
             return json.dumps(value, default=lambda array: array.tolist())
         except (AttributeError, TypeError):
             raise TypeError("cannot be stored. Use a string, a number or an array.") from None
-    value = plain(value)
-    if describe(value) != field:
+    if field.kind == "string" and type(value) is str:
+        return value
+    found = describe(value := plain(value))
+    if (found.kind, found.shape) != (field.kind, field.shape):
         raise TypeError(
-            f"is {describe(value)}, but {field} in item 0. Give a field one kind, and arrays "
-            "one shape after their first axis, which is time."
+            f"is {_to_json(found)}, but {_to_json(field)} in item 0. Give a field one kind, and "
+            "arrays one shape after their first axis, which is time."
         )
-    if field["kind"] == "string":
+    if field.kind == "string":
         return value
     array = np.array(value, order="C")  # a copy, in case the caller reuses its own
     if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
         raise TypeError(f"is {array.dtype} {array.shape}. Store real numbers, one or more a step.")
-    if name in _FLOATS and not np.isfinite(array).all():
+    if name in FLOAT_FIELDS and not np.isfinite(array).all():
         raise ValueError("holds NaN or infinity. Repair the item, or leave it out.")
     if array.dtype == np.uint64 and array.max(initial=0) >= 2**63:
         raise ValueError("is too large for int64. Store it as a string.")
     if array.dtype.kind in "iu":
         return array.astype(np.int64, copy=False)
-    if array.dtype.kind == "f" and dtype and dtype.startswith("float"):
+    if array.dtype.kind == "f" and (dtype := field.dtype or "").startswith("float"):
         if np.abs(array[np.isfinite(array)]).max(initial=0) > np.finfo(dtype).max:
             raise ValueError(f"is too large for {dtype}, its type in like=. Rename the field.")
         return array.astype(dtype, copy=False)
-    return array.astype(np.float32) if name in _FLOATS and array.itemsize > 4 else array
-
-
-def digest_item(item: Mapping[str, Any]) -> int:
-    """Hash a checked item's contents, apart from where its audio lies, to 64 bits."""
-    digest = hashlib.sha256()
-    for name, value in item.items():
-        if isinstance(value, np.ndarray):
-            digest.update(f"{name}{value.shape}".encode())
-            digest.update(value.ravel().view(np.uint8).data)
-        elif name != "audio":
-            digest.update(f"{name}{value!a}".encode())
-    return int.from_bytes(digest.digest()[:8], "little")
+    return array.astype(np.float32) if name in FLOAT_FIELDS and array.itemsize > 4 else array
 
 
 def write_shard(
-    folder: Path,
-    items: Sequence[Mapping[str, Any]],
-    fields: Mapping[str, Field],
-    sources: Sequence[str] | None = None,
+    folder: Path, columns: Mapping[str, Sequence[Any]], schema: Schema, keys: Sequence[bytes] = ()
 ) -> str:
-    """Write checked items, and return the file's name. `sources` say what each was made from."""
-    columns: dict[str, Any] = {"#digest": np.array([digest_item(i) for i in items], np.uint64)}
-    if sources is not None:
-        columns["#source"] = pa.array(sources, pa.string())
-    typed = {name: dict(field) for name, field in fields.items()}
-    for name, field in typed.items():
-        values = [item[name] for item in items]
-        if field["kind"] in ("string", "json"):
-            columns[name] = pa.array(values, pa.large_string())
+    """Write checked values, and return the file's name. `keys` say what each row was made from."""
+    # A sum, so that an item's digest is the same however its fields are spread over shards.
+    digests = np.zeros(len(next(iter(columns.values()))), np.uint64)
+    arrays, typed = {"#key": pa.array(keys, pa.binary(16))} if keys else {}, dict(schema)
+    for name, values in columns.items():
+        if name != "audio":  # moving the recordings changes no item
+            digests += _digest(name, values)
+        field = schema[name]
+        if field.kind in ("string", "json"):
+            arrays[name] = pa.array(values, pa.large_string())
             continue
-        if field["kind"] == "number":
+        if field.kind == "number":
             flat = np.array(values)
         else:  # an empty list has no type of its own
             flat = _narrow(np.concatenate([v for v in values if len(v)] or values), name)
-        field["dtype"] = flat.dtype.name
+        typed[name] = replace(field, dtype=flat.dtype.name)
         column = pa.array(flat.ravel().view(np.uint8) if flat.dtype == bool else flat.ravel())
-        if field["kind"] == "array":
-            for size in reversed(field["shape"]):
+        if field.kind == "array":
+            for size in reversed(field.shape):
                 column = pa.FixedSizeListArray.from_arrays(column, size)
             column = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, values)]), column)
-        columns[name] = column
-    return write_columns(folder, columns, typed)
+        arrays[name] = column
+    return write_columns(folder, pa.RecordBatch.from_pydict({"#digest": digests} | arrays), typed)
+
+
+def _digest(name: str, values: Sequence[Any]) -> np.ndarray:
+    """Hash each value to 64 bits. Arrays go through CRC-32, as SHA-256 takes as long as a mel."""
+    texts = (v if isinstance(v, str) else f"{v.shape}{zlib.crc32(v.data)}" for v in values)
+    hashes = (hashlib.blake2b(f"{name}:{text!a}".encode(), digest_size=8) for text in texts)
+    return np.frombuffer(b"".join(each.digest() for each in hashes), "<u8")
 
 
 def _narrow(values: np.ndarray, name: str) -> np.ndarray:
@@ -128,21 +101,44 @@ def _narrow(values: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
-def write_columns(folder: Path, columns: Mapping[str, Any], fields: Mapping[str, Field]) -> str:
-    """Write one record batch under the name of its checksum, unless it is there already."""
-    batch = pa.RecordBatch.from_pydict(dict(columns), metadata={"fields": json.dumps(fields)})
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
+def _to_json(field: Field) -> dict[str, Any]:
+    shape = list(field.shape) if field.kind == "array" else None
+    parts = {"kind": field.kind, "shape": shape, "dtype": field.dtype}
+    return {key: value for key, value in parts.items() if value is not None}
+
+
+class _Pieces:
+    """A file that keeps what Arrow writes to it by reference, which spares a copy."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.pieces: list[Any] = []
+        self.crc = 0
+
+    def write(self, data: Any) -> int:
+        self.pieces.append(data)
+        self.crc = zlib.crc32(data, self.crc)
+        return len(data)
+
+
+def write_columns(folder: Path, batch: pa.RecordBatch, schema: Schema) -> str:
+    """Write one record batch under a name made from its contents, unless it is there already."""
+    fields = json.dumps({name: _to_json(field) for name, field in schema.items()})
+    batch, sink = batch.replace_schema_metadata({"fields": fields}), _Pieces()
+    with pa.ipc.new_file(pa.PythonFile(sink, "w"), batch.schema) as writer:
         writer.write_batch(batch)
-    data = sink.getvalue()
-    path = folder / name_by_content(data)
-    if not path.exists() or not map_file(path).equals(data):
-        write_atomic(path, data)
+    rows = hashlib.sha256(batch["#digest"].to_numpy()).hexdigest()[:24]
+    path = folder / f"{rows}{sink.crc:08x}.arrow"
+    if not path.exists() or not is_intact(path, map_file(path)):
+        write_atomic(path, *sink.pieces)
     return path.name
 
 
-def name_by_content(data: Any) -> str:
-    return f"{hashlib.sha256(data).hexdigest()[:32]}.arrow"
+def is_intact(path: Path, data: pa.Buffer) -> bool:
+    """Tell whether a file matches the checksum in its name: CRC-32, or version 1's SHA-256."""
+    crc = f"{zlib.crc32(data):08x}"
+    return path.stem.endswith(crc) or hashlib.sha256(data).hexdigest().startswith(path.stem)
 
 
 def map_file(path: Path) -> pa.Buffer:
@@ -161,26 +157,42 @@ def map_file(path: Path) -> pa.Buffer:
         ) from error
 
 
-def read_columns(data: pa.Buffer) -> tuple[pa.RecordBatch, dict[str, Field]]:
-    """Return a mapped file's record batch and its fields, without a copy."""
-    batch = pa.ipc.open_file(data).get_batch(0)
-    return batch, json.loads(batch.schema.metadata[b"fields"])
+class Shard:
+    """A mapped shard or index: its record batch and schema, read without a copy."""
 
+    def __init__(self, path: Path, data: pa.Buffer | None = None) -> None:
+        self.path, self.data = path, map_file(path) if data is None else data
+        self.batch = pa.ipc.open_file(self.data).get_batch(0)
+        self.schema = {
+            name: Field(each["kind"], each.get("dtype"), tuple(each.get("shape", ())))
+            for name, each in json.loads(self.batch.schema.metadata[b"fields"]).items()
+        }
 
-def find_spans(column: pa.Array, field: Field, file: pa.Buffer) -> np.ndarray:
-    """Return int64 (rows, 2): the first byte and the end of each row's values in the file."""
-    buffers = column.buffers()
-    if field["kind"] == "number":
-        edges = np.arange(len(column) + 1)
-    else:
-        edges = np.frombuffer(buffers[1], np.int64, len(column) + 1)
-    edges = edges * step_bytes(field) + (buffers[-1].address - file.address if edges[-1] else 0)
-    return np.stack([edges[:-1], edges[1:]], axis=1)
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """What each row's value was made from; none unless an extractor made it."""
+        return self.batch["#key"].to_pylist() if "#key" in self.batch.schema.names else []
 
+    @cached_property
+    def spans(self) -> dict[str, np.ndarray]:
+        """For each field, int64 (rows, 2): the first byte and the end of each row's values."""
+        spans = {}
+        for name, field in self.schema.items():
+            buffers, count = self.batch[name].buffers(), len(self.batch) + 1
+            if field.kind == "number":
+                edges = np.arange(count)
+            else:
+                edges = np.frombuffer(buffers[1], np.int64, count)
+            first = buffers[-1].address - self.data.address if edges[-1] else 0
+            edges = edges * field.step_bytes + first
+            spans[name] = np.stack([edges[:-1], edges[1:]], axis=1)
+        return spans
 
-def step_bytes(field: Field) -> int:
-    """Return the bytes of one frame, token, number or byte of text."""
-    return np.dtype(field.get("dtype", "u1")).itemsize * math.prod(field.get("shape", ()))
+    def view(self, name: str, row: int) -> np.ndarray:
+        """Return one number or array, read-only and in its stored type."""
+        field, (start, stop) = self.schema[name], self.spans[name][row].tolist()
+        shape = (-1, *field.shape) if field.kind == "array" else ()
+        return np.frombuffer(self.data[start:stop], field.dtype).reshape(shape)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -195,17 +207,17 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] != FORMAT:
             raise ValueError(f"its format is not {FORMAT!r}")
-        if (version := manifest["version"]) == VERSION:
+        if (version := manifest["version"]) in (1, VERSION):
             _check_manifest(manifest)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(
             f"{path} is not a store's manifest, or is damaged ({error!r}). Choose another "
             "folder, or delete this file and make the store again."
         ) from None
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise DataError(
-            f"{path} has format version {version}, and this release reads version {VERSION}. "
-            "Upgrade ttskit."
+            f"{path} has format version {version}, and this release reads up to version "
+            f"{VERSION}. Upgrade ttskit."
         )
     return manifest
 
@@ -219,3 +231,5 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
             raise ValueError(f"{key!r} is not a {kind.__name__}")
     if not all(isinstance(value, int | float) for value in manifest["pad_values"].values()):
         raise ValueError("a pad value is not a number")
+    if not set(manifest.get("axes", {}).values()) <= {"frames", "tokens", "samples", None}:
+        raise ValueError("an axis is unknown")

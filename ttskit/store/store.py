@@ -3,23 +3,26 @@
 import copy
 import functools
 import hashlib
+import json
 import os
 from collections import UserList
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ttskit.batching.collators import PAD_VALUES, Batch, Item, collate, frame_field
-from ttskit.corpus.selection import Selectable, select_rows
+from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.features import text
+from ttskit.fields import PAD_VALUES, Item, frame_field
 from ttskit.files import StrPath, local_path
-from ttskit.store.mapped import MappedStore
+from ttskit.store.mapped import MappedStore, Selection
 from ttskit.store.recipe import Recipe, differences, merge
-from ttskit.store.shards import name_by_content
+from ttskit.store.shards import is_intact
 from ttskit.summaries import format_seconds, summary_html
+
+_OLD_DIGITS, _DIGITS = 16, 20  # of a fingerprint in format versions 1 and 2, which hash differently
 
 
 class Store(Selectable):
@@ -37,38 +40,38 @@ class Store(Selectable):
     """
 
     def __init__(self, mapped: MappedStore, rows: np.ndarray | None = None) -> None:
-        self._mapped = mapped
-        self._rows = rows  # None for all of them, which then costs no memory
+        self._mapped, self._rows, self._source = mapped, rows, Selection(mapped, rows)
 
-    def _locate(self, key: Any = slice(None)) -> np.ndarray:
-        rows = select_rows(key, len(self))
-        return rows if self._rows is None else self._rows[rows]
-
-    def _field(self, name: str, among: Iterable[str] | None = None) -> str:
-        names = list(self.fields if among is None else among)
+    def _field(self, name: str, *kinds: str) -> str:
+        names = self._names(*kinds) if kinds else list(self.fields)
         if name not in names:
             raise KeyError(f"{name!r} is not among the fields that this takes: {names}")
         return name
 
-    def __len__(self) -> int:
-        return len(self._mapped.shard_of if self._rows is None else self._rows)
+    def _names(self, *kinds: str) -> list[str]:
+        return [name for name, field in self._mapped.fields.items() if field.kind in kinds]
 
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            values = self._mapped.values(self._field(key), self._locate())
-            return np.fromiter(values, object, len(self)) if isinstance(values, list) else values
-        if isinstance(key, int | np.integer) or getattr(key, "ndim", None) == 0:
-            return self._mapped.items(self._locate([int(key)]))[0]
-        return Store(self._mapped, self._locate(key))
+    def __len__(self) -> int:
+        return len(self._mapped.digests if self._rows is None else self._rows)
+
+    def _column(self, name: str) -> np.ndarray:
+        values = self._source.values(self._field(name), np.arange(len(self)))
+        return np.fromiter(values, object, len(self)) if isinstance(values, list) else values
+
+    def _row(self, row: int) -> Item:
+        return self._source.items(np.array([row]))[0]
+
+    def _select(self, rows: np.ndarray) -> "Store":
+        return Store(self._mapped, self._source.locate(rows))
+
+    def _ids(self) -> Iterable[Any]:
+        """Items without ids go by their place."""
+        return self["id"] if "id" in self.fields else self._source.locate(np.arange(len(self)))
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
         items = _LazyItems.__new__(_LazyItems)
         items.store = self[indices]
         return items
-
-    def _collate(self, pad_to: int, pad_values: Mapping[str, float]) -> Batch:
-        pads = {**self.pad_values, **pad_values}
-        return self._mapped.batch(self._locate(), self.fields, pad_to, pads, self._mapped.pool)
 
     def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))
@@ -110,22 +113,22 @@ class Store(Selectable):
     def fingerprint(self) -> str:
         """A hash of the selected items' contents, in order, wherever their files lie."""
         digests = self._mapped.digests if self._rows is None else self._mapped.digests[self._rows]
-        return hashlib.sha256(digests.data).hexdigest()[:16]
+        old = all(manifest["version"] == 1 for manifest in self._mapped.manifests)
+        return hashlib.sha256(digests.data).hexdigest()[: _OLD_DIGITS if old else _DIGITS]
 
     def lengths(self, field: str) -> np.ndarray:
         """Return int64 (items,): each item's length in `field`, without reading the features."""
-        rows = slice(None) if self._rows is None else self._rows
-        return self._mapped.lengths(self._field(field, self._mapped.arrays), rows)
+        return self._source.lengths(self._field(field, "array"))
 
     def stats(self, field: str, *, by_band: bool = False) -> tuple[Any, Any]:
         """Return the mean and standard deviation of `field` over the selected items.
 
         They are floats, or with `by_band` float32 arrays (C,). Unvoiced pitch does not count.
         """
-        self._field(field, (name for name, f in self._mapped.fields.items() if "dtype" in f))
+        self._field(field, "array", "number")
         count, mean, squares = 0, 0.0, 0.0
-        for rows in np.array_split(self._locate(), len(self) // 16 + 1) if len(self) else ():
-            values = self._mapped.values(field, rows)
+        for rows in np.array_split(np.arange(len(self)), len(self) // 16 + 1) if len(self) else ():
+            values = self._source.values(field, rows)
             values = np.concatenate(values, dtype=float) if isinstance(values, list) else values
             values = values[values != 0] if field in ("pitch", "token_pitch") else values
             values = values if by_band else values.ravel()
@@ -138,13 +141,10 @@ class Store(Selectable):
         std = np.sqrt(squares / count)
         return (np.float32(mean), np.float32(std)) if by_band else (float(mean), float(std))
 
-    def _ids(self) -> Any:
-        return self["id"] if "id" in self.fields else self._locate()
-
     def verify(self) -> None:
         """Read every file, and raise `DataError` naming those that do not match their checksum."""
         files = self._mapped.files
-        if bad := [str(path) for path, data in files.items() if name_by_content(data) != path.name]:
+        if bad := [str(path) for path, data in files.items() if not is_intact(path, data)]:
             raise DataError(
                 f"Damaged, by the checksum: {', '.join(bad)}. "
                 "Delete them and run prepare or write_store again, which redoes only these."
@@ -156,9 +156,9 @@ class Store(Selectable):
 
     def _facts(self) -> list[str]:
         facts = [f"{len(self):,} items"]
-        if self._mapped.fields.get("seconds", {}).get("kind") == "number":
+        if "seconds" in self._names("number"):
             facts.append(format_seconds(np.nansum(self["seconds"])))
-        if frames := frame_field(self._mapped.arrays):
+        if frames := frame_field(self._names("array")):
             facts.append(f"{self.lengths(frames).sum():,} steps of {frames}")
         return facts
 
@@ -167,14 +167,12 @@ class Store(Selectable):
 
     def _repr_html_(self) -> str:
         rows = []
-        for name in self._mapped.arrays if len(self) else ():
+        for name in self._names("array") if len(self) else ():
             field, lengths = self._mapped.fields[name], self.lengths(name)
-            shape = " × ".join(
-                map(str, [f"{lengths.min():,} to {lengths.max():,}", *field["shape"]])
-            )
+            shape = " × ".join(map(str, [f"{lengths.min():,} to {lengths.max():,}", *field.shape]))
             pad = f"{self.pad_values.get(name, 0):.4g}"
-            rows.append({"sequence": name, "shape": shape, "stored": field["dtype"], "pad": pad})
-        others = [name for name in self.fields if name not in self._mapped.arrays]
+            rows.append({"sequence": name, "shape": shape, "stored": field.dtype, "pad": pad})
+        others = [name for name in self.fields if name not in self._names("array")]
         return summary_html("Store", self._facts(), rows, [{"other fields": ", ".join(others)}])
 
 
@@ -186,17 +184,40 @@ class _LazyItems(UserList[Item]):
     def __getattr__(self, name: str) -> Any:
         if name != "data" or self.store is None:
             raise AttributeError(name)
-        self.data = self.store._mapped.items(self.store._locate())
+        self.data = self.store._source.items(np.arange(len(self.store)))
         return self.data
 
     def __len__(self) -> int:
         return len(self.data if "data" in vars(self) or self.store is None else self.store)
 
-    def _collate(self, pad_to: int, pad_values: Mapping[str, float]) -> Batch:
-        if self.store is not None and "data" not in vars(self):
-            return self.store._collate(pad_to, pad_values)
-        pads = {**(self.store.pad_values if self.store else {}), **pad_values}
-        return collate(self.data, pad_to=pad_to, pad_values=pads)  # the items may have changed
+    @property
+    def pad_values(self) -> dict[str, float]:
+        return self.store.pad_values if self.store else {}
+
+
+def source_of(data: Any) -> Selection | None:
+    """Return the `Source` behind a store, or behind its items if nobody can have changed them."""
+    if isinstance(data, _LazyItems) and "data" not in vars(data):
+        data = data.store
+    return data._source if isinstance(data, Store) else None
+
+
+def has_fingerprint(data: Any, saved: str) -> bool:
+    """Tell whether a dataset has a fingerprint, which may date from format version 1."""
+    if not isinstance(data, Store) or len(saved) == len(data.fingerprint) or len(saved) == _DIGITS:
+        return saved == data.fingerprint
+    whole = hashlib.sha256()  # of each item's SHA-256, so the features are read once
+    for item in data:
+        digest = hashlib.sha256()
+        for name, field in data._mapped.fields.items():
+            value = json.dumps(item[name]) if field.kind == "json" else item[name]
+            if field.dtype:
+                array = np.array(value, "int64" if "int" in field.dtype else field.dtype)
+                digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+            elif name != "audio":
+                digest.update(f"{name}{value!a}".encode())
+        whole.update(digest.digest()[:8])
+    return saved == whole.hexdigest()[:_OLD_DIGITS]
 
 
 def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
@@ -229,7 +250,7 @@ def _reopen(folders: list[str], fingerprint: str, rows: np.ndarray | slice) -> S
         store = store if rows.stop == len(store) else store[rows]
     elif rows.max(initial=-1) < len(store):
         store = store[rows]
-    if store.fingerprint != fingerprint:
+    if not has_fingerprint(store, fingerprint):
         raise DataError(
             f"The store in {', '.join(folders)} was replaced after this object was made. "
             "Open it again with open_store."

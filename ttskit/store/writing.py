@@ -4,8 +4,9 @@ import contextlib
 import errno
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,28 @@ import numpy as np
 import pyarrow as pa
 from filelock import Timeout
 
-from ttskit.batching.collators import check_fields, find_pad_values, plain
 from ttskit.errors import DataError
+from ttskit.fields import (
+    Schema,
+    check_fields,
+    describe,
+    find_pad_values,
+    frame_field,
+    name_item,
+    plain,
+)
 from ttskit.files import StrPath, file_lock, local_path, write_atomic
 from ttskit.parallel import progress
 from ttskit.store import shards
+from ttskit.store.mapped import list_files
 from ttskit.store.recipe import Recipe, differences
-from ttskit.store.shards import Field
-from ttskit.store.store import Store, open_store
+from ttskit.store.shards import Shard
+from ttskit.store.store import Store, open_store, source_of
 
-SHARD_BYTES = 2**25
-_LOCK = ".lock"
+# Shards that hold the same fields, and each item's row, counted through them all (None: in order).
+Part = tuple[Sequence[str], np.ndarray | None]
+
+LOCK = ".lock"
 _OURS = re.compile(rf"{shards.FILE_NAME.pattern}|\.[0-9a-f]{{32}}\.tmp")
 _FIXES = {
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Get permission to write there"),
@@ -56,41 +68,67 @@ def write_store(
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
     pads = {**find_pad_values(origin), **(pad_values or {})}
-    model = origin._mapped.fields if isinstance(origin, Store) else {}
+    model = source.schema if (source := source_of(origin)) else {}
     total = len(items) if isinstance(items, Sized) else None
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
         items = map(items.__getitem__, range(total))  # many datasets raise no IndexError
-    with claim(folder) as ours, progress("Writing", total) as bar:
+    with claim(folder) as ours:
         ours.require_lock()
         if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
-        names: list[str] = []
-        held, size = [], 0
+        names = write_items(folder, items, total, model, pad_values or ())
+        # Items that were changed may have other lengths, so only a plain copy keeps the axes.
+        axes = source.mapped.manifests[0].get("axes", {}) if source and items is origin else {}
+        return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes)
+
+
+def write_items(
+    folder: Path,
+    items: Iterable[Mapping[str, Any]],
+    total: int | None,
+    model: Schema,
+    padded: Iterable[str] = (),
+) -> list[str]:
+    """Check items, write their shards and return the names. `model` gives types to keep."""
+    names: list[str] = []
+    columns: dict[str, list[Any]] = defaultdict(list)
+    size = 0
+    with progress("Writing", total) as bar:
         for index, item in enumerate(items):
             if index == 0:
-                first, fields = item, find_fields(item, pad_values or ())
+                first, schema = item, _find_schema(item, model, padded)
             check_fields(item, index, first)
-            held.append(shards.check_item(item, index, fields, model))
-            size += sum(200 + getattr(v, "nbytes", 0) for v in held[-1].values())  # in memory
-            if size >= SHARD_BYTES * (1 + len(names) // 1000):  # a process has 65,530 maps
-                names.append(shards.write_shard(folder, held, fields))
-                held, size = [], 0
+            for name, field in schema.items():
+                try:
+                    columns[name].append(value := shards.check_value(name, item[name], field))
+                except (TypeError, ValueError) as error:
+                    raise DataError(f"{name_item(item, index)}: {name!r} {error}") from None
+                size += 200 + getattr(value, "nbytes", 0)  # in memory
+            if size >= shards.SHARD_BYTES * (1 + len(names) // 1000):  # a process has 65,530 maps
+                names.append(shards.write_shard(folder, columns, schema))
+                columns, size = defaultdict(list), 0
             bar.update()
-        if held:
-            names.append(shards.write_shard(folder, held, fields))
-        if not names:
-            raise DataError(f"There are no items to write to {folder}. Was the iterator used up?")
-        return commit(folder, _unify(folder, names, model)[0], recipe, pads)
+    if columns:
+        names.append(shards.write_shard(folder, columns, schema))
+    if not names:
+        raise DataError(f"There are no items to write to {folder}. Was the iterator used up?")
+    return names
 
 
-def find_fields(item: Any, padded: Iterable[str] = ()) -> dict[str, Field]:
+def _find_schema(item: Any, model: Schema, padded: Iterable[str]) -> Schema:
     """Return the fields of a store whose first item this is."""
     check_fields(item, 0, item)
     if not item or not all(isinstance(name, str) and name[:1] != "#" for name in item):
         raise DataError(f"Item 0 has the fields {list(item)}. Use strings that begin with no '#'.")
     if unknown := [name for name in padded if name not in item]:
         raise DataError(f"pad_values names {unknown}, but the items have {list(item)}.")
-    return {name: shards.describe(plain(value)) for name, value in item.items()}
+    schema = {name: describe(plain(value)) for name, value in item.items()}
+    for name in schema.keys() & model:
+        if model[name].kind == "json" and not hasattr(item[name], "shape"):
+            schema[name] = model[name]
+        elif schema[name].kind in ("array", "number"):
+            schema[name] = replace(schema[name], dtype=model[name].dtype)
+    return schema
 
 
 def check_recipe(folder: Path, old: Recipe, new: Recipe) -> None:
@@ -131,14 +169,14 @@ def claim(folder: Path) -> Iterator[Claim]:
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock, unlocked = file_lock(folder / _LOCK), None
+        lock, unlocked = file_lock(folder / LOCK), None
         try:
             lock.acquire(timeout=0)
         except Timeout:
             with progress("Waiting for another process that writes this store", None):
                 lock.acquire()
         except OSError as error:
-            cause = f"{_LOCK} cannot be locked ({error.strerror})"
+            cause = f"{LOCK} cannot be locked ({error.strerror})"
             unlocked = OSError(error.errno, cause, str(folder))
         try:
             yield Claim(read(), unlocked)
@@ -160,35 +198,40 @@ def claim(folder: Path) -> Iterator[Claim]:
 
 def commit(
     folder: Path,
-    names: Sequence[str],
+    parts: Sequence[Part],
     recipe: Recipe,
     pad_values: Mapping[str, float],
-    order: np.ndarray | None = None,
+    axes: Mapping[str, str | None],
     **notes: Any,
 ) -> Store:
-    """Make the shards `names` the store. `order` rearranges their rows, counted throughout."""
-    names, fields = _unify(folder, names, {})
-    parts: dict[str, list[np.ndarray]] = {key: [] for key in ("#shard", "#row", "#digest", *fields)}
-    for number, name in enumerate(names):
-        file = shards.map_file(folder / name)
-        batch, _ = shards.read_columns(file)
-        parts["#shard"].append(np.full(len(batch), number, np.uint32))
-        parts["#row"].append(np.arange(len(batch), dtype=np.uint32))
-        parts["#digest"].append(batch["#digest"].to_numpy().copy())
-        for key, field in fields.items():
-            parts[key].append(shards.find_spans(batch[key], field, file))
-    index = {}
-    for key in list(parts):
-        column = np.concatenate(parts.pop(key))[slice(None) if order is None else order]
-        is_span = key in fields
-        index[key] = pa.FixedSizeListArray.from_arrays(column.ravel(), 2) if is_span else column
-    files = [shards.write_columns(folder, index, fields), *names]
+    """Write the index and the manifest that make these parts the store."""
+    files: list[str] = []
+    index: dict[str, Any] = {"#digest": np.uint64(0)}
+    schema: Schema = {}
+    places = {}
+    for names, picks in parts:
+        part = [Shard(folder / name) for name in _unify(folder, names, {})]
+        counts, rows = [len(s.batch) for s in part], slice(None) if picks is None else picks
+        numbers = np.repeat(np.arange(len(part), dtype=np.uint32) + len(files), counts)[rows]
+        place = numbers, np.concatenate([np.arange(n, dtype=np.uint32) for n in counts])[rows]
+        index["#digest"] += np.concatenate([s.batch["#digest"].to_numpy() for s in part])[rows]
+        for name in part[0].schema:
+            spans = np.concatenate([shard.spans.pop(name) for shard in part])[rows]
+            index[name], places[name] = pa.FixedSizeListArray.from_arrays(spans.ravel(), 2), place
+        schema |= part[0].schema
+        files += [shard.path.name for shard in part]
+    index["#shard"], index["#row"] = main = places[frame_field(schema) or next(iter(schema))]
+    for name, place in places.items():
+        if place is not main:
+            index[f"#shard:{name}"], index[f"#row:{name}"] = place
+    files.insert(0, shards.write_columns(folder, pa.RecordBatch.from_pydict(index), schema))
     entries = [{"file": name, "bytes": (folder / name).stat().st_size} for name in files]
     manifest = {
         "format": shards.FORMAT,
         "version": shards.VERSION,
         "recipe": recipe,
         "pad_values": {name: plain(value) for name, value in pad_values.items()},
+        "axes": axes,
         "skipped": [],
         **notes,
         "index": entries[0],
@@ -201,38 +244,36 @@ def commit(
     return open_store(folder)
 
 
-def sweep(folder: Path, manifest: dict[str, Any]) -> None:
+def sweep(folder: Path, manifest: dict[str, Any] | None) -> None:
     """Delete the shards and drafts that the manifest does not list."""
-    listed = {entry["file"] for entry in (manifest["index"], *manifest["shards"])}
+    listed = {entry["file"] for entry in list_files(manifest)} if manifest else set()
     for path in folder.iterdir():
         if _OURS.fullmatch(path.name) and path.name not in listed:
             with contextlib.suppress(OSError):  # Windows keeps a mapped file until a later run
                 path.unlink()
 
 
-def _unify(
-    folder: Path, names: Sequence[str], model: Mapping[str, Field]
-) -> tuple[list[str], dict[str, Field]]:
+def _unify(folder: Path, names: Sequence[str], model: Schema) -> list[str]:
     """Rewrite any shard whose types are narrower than another's, or its integers than `model`'s."""
-    found = [shards.read_columns(shards.map_file(folder / name))[1] for name in names]
-    fields = {key: dict(field) for key, field in found[0].items()}
-    for key, field in fields.items():
-        if len(shapes := {str(each[key].get("shape")) for each in found}) > 1:
+    found = [Shard(folder / name).schema for name in names]
+    schema = dict(found[0])
+    for key, field in schema.items():
+        if len(shapes := {(each[key].kind, each[key].shape) for each in found}) > 1:
             raise DataError(f"The steps of {key!r} have the shapes {sorted(shapes)}. Give it one.")
-        if "dtype" in field:
-            types = {each[key]["dtype"] for each in found}
-            if "int" in field["dtype"] and "int" in model.get(key, {}).get("dtype", ""):
-                types.add(model[key]["dtype"])
-            field["dtype"] = np.result_type(*types).name
+        if field.dtype:
+            types = {each[key].dtype for each in found}
+            if "int" in field.dtype and "int" in str(model.get(key, field).dtype):
+                types.add(model.get(key, field).dtype)
+            schema[key] = replace(field, dtype=np.result_type(*types).name)
     unified = list(names)
-    for number in (n for n, each in enumerate(found) if each != fields):
-        batch, _ = shards.read_columns(shards.map_file(folder / names[number]))
+    for number in (n for n, each in enumerate(found) if each != schema):
+        batch = Shard(folder / names[number]).batch
         columns = dict(zip(batch.schema.names, batch.columns))
-        for key in (key for key in fields if fields[key] != found[number][key]):
-            kind = pa.from_numpy_dtype(fields[key]["dtype"])
-            for size in reversed(fields[key].get("shape", ())):
+        for key in (key for key in schema if schema[key] != found[number][key]):
+            kind = pa.from_numpy_dtype(schema[key].dtype)
+            for size in reversed(schema[key].shape):
                 kind = pa.list_(kind, size)
-            is_array = fields[key]["kind"] == "array"
+            is_array = schema[key].kind == "array"
             columns[key] = columns[key].cast(pa.large_list(kind) if is_array else kind)
-        unified[number] = shards.write_columns(folder, columns, fields)
-    return unified, fields
+        unified[number] = shards.write_columns(folder, pa.RecordBatch.from_pydict(columns), schema)
+    return unified

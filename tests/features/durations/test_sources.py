@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ttskit as tk
 from tests.features.durations.test_textgrid import textgrid
-from ttskit.features.durations import from_attention, open_source
+from ttskit.features.durations import from_attention, open_timings
 
 
 def tone_corpus(folder, seconds=1, **columns):
@@ -124,7 +124,7 @@ def test_missing_double_and_foreign_textgrids_are_named(tmp_path):
         write_grid(tmp_path / f"{name}.TextGrid", [(0, 1.5, "A")])
         with pytest.raises(tk.DataError, match=cause):
             stored(corpus, tmp_path, text="symbols")
-    timing = open_source(tmp_path, corpus.with_columns(id=["q/a"])).read(0)
+    timing = open_timings(tmp_path, corpus.with_columns(id=["q/a"])).read(0)
     assert pickle.loads(pickle.dumps(timing)).symbols == ["A"]
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,49 +60,60 @@ class Timing:
             return f"ctc {max((file.stat().st_mtime_ns for file in files), default=0)}"
         return hashlib.sha256(self.ends.tobytes()).hexdigest()[:16]
 
-    def frames(self, symbols: list[str], wave: np.ndarray, mel: MelConfig) -> np.ndarray:
-        """Return an int64 duration for each of `symbols`; they sum to the wave's mel frames."""
-        total, frame_rate = mel.count_frames(len(wave)), mel.sample_rate / mel.hop_length
-        if isinstance(self.ends, CTCAligner):
-            ends = self.ends.align(symbols, wave, mel.sample_rate) * frame_rate
-        elif self.symbols:
-            seconds = len(wave) / mel.sample_rate
-            if abs(self.ends[-1] - seconds) > _SLACK_SECONDS:
-                raise DataError(
-                    f"The TextGrid's phones end at {self.ends[-1]:.3f} s, but the audio lasts "
-                    f"{seconds:.3f} s. Align this very audio again."
-                )
-            ends = self.ends * frame_rate
-        else:
-            ends = self.ends
-            if abs(ends[-1] - total) > _SLACK_FRAMES:
-                raise DataError(
-                    f"The durations sum to {ends[-1]:g} frames, but the mel has {total}. Give them "
-                    f"in hops of {mel.hop_length} samples at {mel.sample_rate} Hz, for this very "
-                    "audio, and give attention as (frames, tokens)."
-                )
-        if len(symbols) == 2 * len(ends) + 1 and len(set(symbols[::2])) == 1:
-            ends = np.concatenate([[0], np.repeat(ends, 2)])  # blanks take no time
-        if len(ends) != len(symbols):
+
+def count_frames(
+    mel: MelConfig,
+    blank: str | None,
+    timing: Timing,
+    symbols: Sequence[str],
+    features: np.ndarray,
+    seconds: float,
+    wave: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return an int64 duration for each symbol and any `blank`; they sum to the mel's frames."""
+    total, frame_rate = len(features), mel.sample_rate / mel.hop_length
+    if blank is not None:
+        symbols = [blank, *(each for symbol in symbols for each in (symbol, blank))]
+    if isinstance(timing.ends, CTCAligner):
+        ends = timing.ends.align(symbols, wave, mel.sample_rate) * frame_rate
+    elif timing.symbols:
+        if abs(timing.ends[-1] - seconds) > _SLACK_SECONDS:
             raise DataError(
-                f"There are {len(ends)} durations for {len(symbols)} tokens. "
-                "Use the tokenizer that they were made with."
+                f"The TextGrid's phones end at {timing.ends[-1]:.3f} s, but the audio lasts "
+                f"{seconds:.3f} s. Align this very audio again."
             )
-        # Rounding boundaries, not lengths, cannot drift. The last sound absorbs what is left.
-        rounded = np.where(ends == ends[-1], total, np.minimum(np.rint(ends), total))
-        return np.diff(rounded.astype(np.int64), prepend=0)
+        ends = timing.ends * frame_rate
+    else:
+        ends = timing.ends
+        if abs(ends[-1] - total) > _SLACK_FRAMES:
+            raise DataError(
+                f"The durations sum to {ends[-1]:g} frames, but the mel has {total}. Give them "
+                f"in hops of {mel.hop_length} samples at {mel.sample_rate} Hz, for this very "
+                "audio, and give attention as (frames, tokens)."
+            )
+    if len(symbols) == 2 * len(ends) + 1 and len(set(symbols[::2])) == 1:
+        ends = np.concatenate([[0], np.repeat(ends, 2)])  # blanks take no time
+    if len(ends) != len(symbols):
+        raise DataError(
+            f"There are {len(ends)} durations for {len(symbols)} tokens. "
+            "Use the tokenizer that they were made with."
+        )
+    # Rounding boundaries, not lengths, cannot drift. The last sound absorbs what is left.
+    rounded = np.where(ends == ends[-1], total, np.minimum(np.rint(ends), total))
+    return np.diff(rounded.astype(np.int64), prepend=0)
 
 
 @dataclass(frozen=True)
-class Source:
+class Timings:
     """The timings of a corpus: `read(i)` gives row i's, and `version` goes in the recipe."""
 
     version: str
     read: Callable[[int], Timing]
+    listens: bool = False  # an aligner, which needs the audio
 
 
-def open_source(spec: Any, corpus: Corpus) -> Source:
-    """Return the source that `prepare(durations=spec)` stands for."""
+def open_timings(spec: Any, corpus: Corpus) -> Timings:
+    """Return the timings that `prepare(durations=spec)` stands for."""
     given = f"given {VERSION}"
     if isinstance(spec, str) and spec in corpus.columns:
         spec = corpus[spec]
@@ -110,22 +121,22 @@ def open_source(spec: Any, corpus: Corpus) -> Source:
         spec = CTCAligner()
     if isinstance(spec, CTCAligner):
         name = Path(spec.model).name if os.path.isabs(spec.model) else spec.model
-        return Source(f"ctc {VERSION} {name}", lambda i: Timing(spec))
+        return Timings(f"ctc {VERSION} {name}", lambda i: Timing(spec), True)
     if isinstance(spec, str | os.PathLike):
         return _open_folder(Path(spec).expanduser(), corpus)
     if isinstance(spec, Mapping):
         ids = corpus["id"]
-        return Source(given, lambda i: _from_array(spec.get(ids[i])))
+        return Timings(given, lambda i: _from_array(spec.get(ids[i])))
     if not hasattr(spec, "__len__") or len(spec) != len(corpus):
         found = f"{len(spec)} arrays" if hasattr(spec, "__len__") else repr(spec)
         raise DataError(
             f"durations= has {found} for {len(corpus)} rows. Pass an array for each row, "
             "a dict by id, a column's name, a folder or 'ctc'."
         )
-    return Source(given, lambda i: _from_array(spec[i]))
+    return Timings(given, lambda i: _from_array(spec[i]))
 
 
-def _open_folder(folder: Path, corpus: Corpus) -> Source:
+def _open_folder(folder: Path, corpus: Corpus) -> Timings:
     paths = sorted(folder.rglob("*"))
     grids = [path for path in paths if path.suffix.lower() == ".textgrid"]
     files = defaultdict(list)
@@ -155,7 +166,7 @@ def _open_folder(folder: Path, corpus: Corpus) -> Source:
         except Exception as error:  # NumPy's header parser raises many kinds
             raise DataError(f"{found[0]} holds no usable durations: {error}") from error
 
-    return Source(f"{'textgrid' if grids else 'given'} {VERSION}", read)
+    return Timings(f"{'textgrid' if grids else 'given'} {VERSION}", read)
 
 
 def _from_array(values: Any) -> Timing:

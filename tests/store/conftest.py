@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pytest
+
+from tests.toys import tone_corpus
+from ttskit.store.extracting import Extraction
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    """Eight clips, two to a shard."""
+    monkeypatch.setattr("ttskit.store.extracting.SHARD_SECONDS", 0.99)
+    return tone_corpus(tmp_path / "audio")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """Call it for the names of the files that were decoded since the last call."""
+    names, extract = [], Extraction._extract
+
+    def counting(self, task, clip):
+        names.append(Path(clip.source).stem)
+        return extract(self, task, clip)
+
+    monkeypatch.setattr(Extraction, "_extract", counting)
+    return lambda: sorted(names.pop() for _ in range(len(names)))

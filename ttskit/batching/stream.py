@@ -1,0 +1,203 @@
+"""Endless batches of text, from a file of any size."""
+
+import os
+import warnings
+from array import array
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ttskit.batching.collators import Batch, collate
+from ttskit.batching.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
+from ttskit.batching.prefetcher import Resumable, Stage
+from ttskit.batching.samplers import BucketSampler
+from ttskit.batching.transfer import Batches
+from ttskit.datasets.lm import Sentences, shifted
+from ttskit.errors import DataError
+from ttskit.files import StrPath
+from ttskit.parallel import find_ranks
+
+
+def _shared_flags() -> torch.Tensor:
+    """Return a flag for each rank, in memory that DataLoader workers share with their parent."""
+    return torch.zeros(1024, dtype=torch.bool).share_memory_()
+
+
+class TextStream(Resumable, IterableDataset[Batch]):
+    """Endless batches of `TextDataset`'s items, from a file of any size.
+
+    It holds `buffer` lines at a time, and batches them by length so that rows times longest row
+    is at most `max_tokens`; `shuffle` mixes within those lines, differently in each pass. Ranks
+    (by default those of `torch.distributed`) and `DataLoader(batch_size=None)` workers take
+    different lines. A new `iter()` goes on where the last one stopped.
+
+    >>> np.savetxt("text.txt", ["Hi", "Hello", "Ho"], "%s")
+    >>> stream = TextStream("text.txt", "bytes", max_tokens=6, shuffle=False)
+    >>> [batch["id"] for batch in islice(stream, 3)]
+    [['1', '3'], ['2'], ['1', '3']]
+    """
+
+    _before: dict[str, Any] | None = None  # the position before the latest batch
+
+    def __init__(
+        self,
+        path: StrPath,
+        tokenizer: Any,
+        *,
+        max_tokens: int,
+        bos: int | None = None,
+        eos: int | None = None,
+        max_item_tokens: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        buffer: int = 10_000,
+        rank: int | None = None,
+        world_size: int | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        if min(max_tokens, buffer) < 1:
+            raise ValueError(f"max_tokens={max_tokens} and buffer={buffer} must be 1 or more.")
+        self._sentences = sentences = Sentences(path, tokenizer, bos, eos, encoding)
+        if not (first := next(sentences.lines(), None)):
+            raise DataError(f"{path} is empty. Give it one sentence a line.")
+        if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (world_size or 1):
+            raise ValueError(f"rank={rank} needs a world_size above it, not {world_size}.")
+        self._follows, self._rank = rank is None, int(rank or 0)
+        self._settings: dict[str, Any] = {
+            "max_tokens": int(max_tokens), "max_item_tokens": int(max_item_tokens or 0),
+            "shuffle": bool(shuffle), "seed": int(seed), "buffer": int(buffer),
+            "world_size": int(world_size or 1), "file size": os.path.getsize(path),
+            "first tokens": list(map(int, sentences.encode(*first)[:16])),
+        }  # fmt: skip
+        # `place` is the next batch of `share`: its pass, its window of lines, its number in there.
+        self._position: dict[str, Any] = {"steps": 0, "workers": 1, "share": 0, "place": [0, 0, 0]}
+        self._warned, self._read_by_workers = False, _shared_flags()
+
+    def _follow_ranks(self) -> None:
+        # A trainer may start the process group late, and a spawned worker has none.
+        if self._follows and (ranks := find_ranks()):
+            self._rank, self._settings["world_size"] = ranks
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_ranks()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._read_by_workers = state.get("_read_by_workers", _shared_flags()).share_memory_()
+
+    def _iterate(self, stage: Stage) -> Batches:
+        restore_skipped_state(find_fit_loop(), self)
+        positions: deque[dict[str, Any]] = deque()
+        with closing(stage(self._read(self._position, positions))) as batches:
+            for batch in batches:
+                self._before, self._position = self._position, positions.popleft()
+                yield batch
+
+    def _warn_if_read_by_workers(self, result: str) -> None:
+        if self._read_by_workers[self._rank % len(self._read_by_workers)]:
+            warnings.warn(
+                f"DataLoader workers have read copies of this TextStream, so {result}. Keep one "
+                "iterator and save it with torchdata's StatefulDataLoader, or use Prefetcher.",
+                stacklevel=3,
+            )
+
+    def _read(self, at: dict[str, Any], positions: deque[dict[str, Any]]) -> Batches:
+        """Yield the batches from `at` on, and append the position after each to `positions`."""
+        self._follow_ranks()
+        info, world_size = get_worker_info(), self._settings["world_size"]
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        share = worker * world_size + self._rank
+        if worker == 0:
+            self._warn_if_read_by_workers("this pass cannot go on where the last one stopped")
+            self._read_by_workers[self._rank % len(self._read_by_workers)] = bool(info)
+        if at["steps"] and at["workers"] != workers:
+            raise ValueError(f"The stream was read by {at['workers']} workers, not {workers}.")
+        # Another rank's place means nothing here, so its steps are counted off from the start.
+        place, done = (at["place"], at["steps"]) if at["share"] == share else ([0, 0, 0], 0)
+        for steps, (after, items) in enumerate(self._plan(share, workers, place), done + 1):
+            if steps > at["steps"]:
+                positions.append(
+                    {"steps": steps, "workers": workers, "share": share, "place": after}
+                )
+                yield collate([{"id": str(number), **shifted(ids)} for number, ids in items])
+
+    def _plan(self, share: int, workers: int, start: list[int]) -> Iterator[tuple[list[int], Any]]:
+        """Yield a share's batches from the place `start` on, each with the place after it."""
+        settings, (first_pass, first_window, first_batch) = self._settings, start
+        for turn in count(first_pass):
+            lines = islice(self._sentences.lines(), share, None, workers * settings["world_size"])
+            found = False
+            for window in count():
+                if not (held := list(islice(lines, settings["buffer"]))):
+                    break
+                if (turn, window) < (first_pass, first_window) or not (items := self._encode(held)):
+                    continue
+                found, lengths = True, [len(ids) - 1 for _, ids in items]
+                seed = np.random.SeedSequence([settings["seed"], turn, window, share])
+                batches = BucketSampler(
+                    lengths, max_frames=settings["max_tokens"], shuffle=settings["shuffle"],
+                    seed=int(seed.generate_state(1)[0]),
+                )  # fmt: skip
+                for number, rows in enumerate(batches):
+                    if (turn, window, number) >= (first_pass, first_window, first_batch):
+                        yield [turn, window, number + 1], [items[row] for row in rows]
+            if not found and share >= settings["world_size"]:
+                return  # a spare worker; a rank without data would hang the others
+            if not found:
+                raise DataError(
+                    f"{self._sentences.path} has no usable line for rank {self._rank}. "
+                    "Add lines, or raise max_item_tokens."
+                )
+
+    def _encode(self, lines: list[tuple[int, str]]) -> list[tuple[int, Any]]:
+        """Return the number and the ids of each line within the limit, shortest first."""
+        items, cap, limit = [], self._settings["max_tokens"], self._settings["max_item_tokens"]
+        for number, sentence in lines:
+            ids = array("i", self._sentences.encode(number, sentence))
+            said = f"{self._sentences.path}, line {number}: {len(ids) - 1} tokens"
+            if limit and len(ids) - 1 > limit:
+                if not self._warned:
+                    self._warned = True
+                    warnings.warn(f"{said}. All lines over {limit} are left out.", stacklevel=2)
+            elif len(ids) - 1 > cap:
+                raise DataError(
+                    f"{said}, but a batch holds max_tokens={cap}. Raise that, or pass "
+                    f"max_item_tokens={cap} to leave such lines out."
+                )
+            else:
+                items.append((number, ids))
+        return sorted(items, key=lambda item: len(item[1]))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after the batches handed out, as plain data that fits every rank.
+
+        Workers read their own copies, so with workers use torchdata's `StatefulDataLoader`.
+        """
+        self._follow_ranks()
+        if not get_worker_info():
+            self._warn_if_read_by_workers("this state does not count their batches")
+        position = holds_a_batch(find_fit_loop()) and self._before or self._position
+        return {"version": 1, **self._settings, **position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from `state`. Another file, tokenizer or setting is refused."""
+        self._follow_ranks()
+        for name, value in {"version": 1, **self._settings}.items():
+            if state.get(name) != value:
+                raise DataError(
+                    f"This state has {name} {state.get(name)}, but the stream has {value}. "
+                    "Restore that, or start afresh."
+                )
+        self._position = {name: state[name] for name in self._position}
+        self._read_by_workers.zero_()
+
+    def __repr__(self) -> str:
+        cap, steps = self._settings["max_tokens"], self._position["steps"]
+        return f"<TextStream: at most {cap:,} tokens a batch, {steps:,} batches so far>"

@@ -1,0 +1,192 @@
+"""Extractors, which each compute one field of an item: the built-in ones, and `Feature`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ttskit.errors import DataError, check_choice
+from ttskit.features import durations, mel, prosody
+from ttskit.features.mel import MelConfig
+from ttskit.features.text import Tokenizer, look_up
+from ttskit.fields import Field, plain
+
+_CODEC_BATCH = 16  # clips
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """How to compute one field. A value is kept for as long as `key` and its inputs stay the same.
+
+    `compute` takes what `needs` names, in order: "audio" (a float32 wave at `sample_rate`, else at
+    its own rate), "rate" (its own), the text's "symbols", a row's "timing", or an earlier field.
+    With a `batch_size` it takes and gives lists, in the caller's thread. It must pickle.
+    """
+
+    compute: Callable[..., Any]
+    field: Field  # its padding and axis; the values give the rest
+    version: Any  # for the recipe, if any. "?" is a user's model that has no cache key
+    settings: Any = None  # as JSON: whatever else the values depend on
+    needs: tuple[str, ...] = ("audio",)
+    sample_rate: int | None = None
+    batch_size: int | None = None
+    bytes_per_second: float = 0  # an estimate, for the check of free space
+
+    @property
+    def key(self) -> Any:
+        return [self.version, self.settings, self.needs, self.sample_rate]
+
+
+def built_in(
+    config: MelConfig | None,
+    sample_rate: int | None,
+    dtype: str,
+    *,
+    pitch: bool,
+    energy: bool,
+    wave: bool,
+    codec: Any,
+    timings: durations.Timings | None,
+    blank: str | None,
+) -> dict[str, Extractor]:
+    """Return the extractors that `prepare`'s options stand for, each after those that it needs."""
+    chosen = {"seconds": Extractor(_seconds, Field("number"), None, needs=("audio", "rate"))}
+    if config:
+        rate, frames = config.sample_rate, config.sample_rate / config.hop_length
+        on_frames = partial(Extractor, sample_rate=rate, bytes_per_second=4 * frames)
+        # Rounded as the mels are, so that padding equals stored silence.
+        field = Field(pad=np.array(config.silence, dtype).item(), axis="frames")
+        size = frames * config.n_mels * np.dtype(dtype).itemsize
+        compute, settings = partial(_mel, config, dtype), asdict(config)
+        chosen["mel"] = on_frames(
+            compute, field, mel.VERSION, [settings, dtype], bytes_per_second=size
+        )
+        tracks = [name for name, wanted in {"pitch": pitch, "energy": energy}.items() if wanted]
+        for name in tracks:
+            compute = partial(getattr(prosody, name), mel=config)
+            chosen[name] = on_frames(compute, Field(axis="frames"), prosody.VERSION, settings)
+        if timings:
+            compute = partial(durations.count_frames, config, blank)
+            needs = ("timing", "symbols", "mel", "seconds") + ("audio",) * timings.listens
+            field = Field(axis="tokens")
+            chosen["durations"] = Extractor(compute, field, timings.version, blank, needs, rate)
+            for name in tracks:
+                compute = partial(prosody.token_means, skip_zeros=name == "pitch")
+                needs = (name, "durations")
+                chosen[f"token_{name}"] = Extractor(compute, field, None, prosody.VERSION, needs)
+    if wave:
+        size = 4 * (sample_rate or 0)
+        field = Field(axis="samples")
+        chosen["wave"] = Extractor(
+            np.asarray, field, 1, sample_rate=sample_rate, bytes_per_second=size
+        )
+    if codec is not None:
+        chosen["codes"] = Extractor(
+            partial(_codes, codec), Field(), str(getattr(codec, "cache_key", "") or "?"),
+            sample_rate=codec.sample_rate, batch_size=_CODEC_BATCH, bytes_per_second=1200,
+        )  # fmt: skip
+    return chosen
+
+
+def tokens(tokenizer: Tokenizer) -> Extractor:
+    """Return the extractor of token ids, once the table is learnt."""
+    return Extractor(partial(look_up, tokenizer), Field(axis="tokens"), None, needs=("symbols",))
+
+
+def _seconds(wave: np.ndarray, rate: int) -> float:
+    return len(wave) / rate
+
+
+def _mel(config: MelConfig, dtype: str, wave: np.ndarray) -> np.ndarray:
+    return mel.log_mel(wave, config.sample_rate, mel=config).astype(dtype, copy=False)
+
+
+def _codes(codec: Any, waves: list[np.ndarray]) -> list[np.ndarray]:
+    results = [np.asarray(plain(result)) for result in codec(waves)]
+    size = getattr(codec, "codebook_size", None) or np.inf
+    for codes in results:
+        if codes.ndim != 2 or codes.dtype.kind not in "iu" or not codes.size:
+            raise DataError(
+                f"the codec gave {codes.dtype} of shape {codes.shape}. "
+                "It must give integers of shape (frames, codebooks)."
+            )
+        if (bad := codes[(codes < 0) | (codes >= size)]).size:
+            raise DataError(f"code {bad[0]} is outside a codebook of {size}.")
+    return results
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A field of your own, for `prepare(features={name: feature})`.
+
+    `function` takes a float32 wave `(S,)` at `sample_rate` Hz (by default the store's) and gives a
+    number, a vector or a sequence `(T, ...)`; with `batch_size`, it takes and gives a list. It is
+    called from one thread. Values are kept under the name and `cache_key`, so change the key with
+    the function; without one, every `prepare` computes them again. With `axis="frames"`, a value
+    has a step for each frame of the mel, which `pad_to` rounds and `RandomSegments` cuts; with
+    "samples", one for each sample of `wave`. `pad` fills the batch beyond a value's length.
+
+    >>> import ttskit as tk
+    >>> peak = Feature(lambda wave: abs(wave).max(), cache_key="1")
+    >>> tk.prepare(tk.demo_corpus()[:3], features={"peak": peak})["peak"].shape
+    (3,)
+    """
+
+    function: Callable[[Any], Any]
+    _: KW_ONLY
+    sample_rate: int | None = None
+    cache_key: Any = None
+    axis: str | None = None
+    pad: float = 0
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("axis", self.axis, (None, "frames", "samples"))
+        if not callable(self.function):
+            raise TypeError(f"Feature takes a function of a wave, not {self.function!r:.60}.")
+        for name in ("sample_rate", "batch_size"):
+            if (value := getattr(self, name)) is not None and not value >= 1:
+                raise ValueError(f"{name}={value!r} must be 1 or more.")
+
+
+def from_feature(name: str, feature: Feature, rate: int | None, known: Sequence[str]) -> Extractor:
+    """Return a feature's extractor. `known` lists the fields that are computed before it."""
+    if not isinstance(feature, Feature):
+        raise TypeError(f"features= takes a tk.Feature under each name, not {feature!r:.60}.")
+    anchors = {None: [], "frames": ["mel", "codes"], "samples": ["wave"]}[feature.axis]
+    anchor = [each for each in anchors if each in known][:1]
+    if anchors and not anchor:
+        raise ValueError(f"{name!r} has axis={feature.axis!r}, so the store needs a {anchors[0]}.")
+    return Extractor(
+        partial(_call_feature, name, feature), Field(pad=feature.pad, axis=feature.axis),
+        "?" if feature.cache_key is None else f"key {feature.cache_key}",
+        needs=("audio", *anchor), sample_rate=feature.sample_rate or rate,
+        batch_size=feature.batch_size or 1,
+    )  # fmt: skip
+
+
+def _call_feature(name: str, feature: Feature, waves: list[Any], anchors: Any = ()) -> list[Any]:
+    waves = [wave.copy() for wave in waves]  # the function may change them
+    try:
+        found = list(feature.function(waves)) if feature.batch_size else [feature.function(*waves)]
+    except Exception as error:
+        raise DataError(f"the feature {name!r} raised {type(error).__name__}: {error}") from error
+    results = []
+    for value in map(plain, found):
+        array = np.array(value if isinstance(value, np.ndarray | int | float) else None)
+        if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
+            raise DataError(f"the feature {name!r} gave {value!r:.60}. It must give real numbers.")
+        results.append(
+            array.astype(np.float32) if array.ndim and array.dtype.kind == "f" else array
+        )
+        if not np.isfinite(results[-1]).all():
+            raise DataError(f"the feature {name!r} gave NaN or infinity. Repair it, or the clip.")
+    for array, anchor in zip(results, anchors):
+        if array.shape[:1] != anchor.shape[:1]:
+            raise DataError(
+                f"the feature {name!r} gave the shape {array.shape} for {len(anchor)} "
+                f"{feature.axis}. Give a step for each, with time as the first axis."
+            )
+    return results
