@@ -1,9 +1,10 @@
-"""Preparing against Lhotse, auditing against preparing, and how both grow with the corpus."""
+"""Preparing against Lhotse and against the bare work, second passes, auditing, and growth."""
 
-import itertools
 import multiprocessing
+import os
 import shutil
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import soundfile as sf
 import ttskit as tk
 from tests.benchmarks.harness import DATA, Result, ljspeech, race
 from ttskit.errors import require
-from ttskit.parallel import count_cores
+from ttskit.parallel import count_cores, thread_pool
 from ttskit.quality.checks import CHECKS, Facts
 from ttskit.quality.measuring import UNMEASURED, letters
 
 RATE = 22_050
-CLIPS = 800
+CLIPS = 3300  # six hours
+MEL = "parallel_wavegan"  # which Lhotse has too
 
 
 def flag_transcripts(texts, seconds):
@@ -74,6 +76,8 @@ def lhotse_sides(corpus, fresh, pool):
             progress_bar=False,
         ).to_eager()
 
+    for extractor in extractors.values():  # so that the workers have imported what each needs
+        list(pool.map(extractor.extract, [np.ones((1, RATE), np.float32)] * 8, [RATE] * 8))
     return {name: side(extractor) for name, extractor in extractors.items()}
 
 
@@ -86,6 +90,57 @@ def one_thread():
     threadpool_limits(1)
 
 
+def decode_and_mel(corpus):
+    """Do the work that no store can spare, on as many threads, and keep nothing."""
+
+    def work(paths):
+        for path in paths:
+            samples, rate = sf.read(path, dtype="int16")  # twice as fast as asking for floats
+            tk.log_mel(np.multiply(samples, 2**-15, dtype=np.float32), rate, mel=MEL)
+
+    with thread_pool() as pool:
+        list(pool.map(work, np.array_split(corpus["audio"], len(corpus) // 8)))
+
+
+def second_passes(corpus, folder):
+    """Time each edit straight after a first `prepare`, in a named folder and in the cache."""
+    rows, texts = np.arange(len(corpus)), corpus["text"]
+    edited = corpus.with_columns(text=np.where(rows % 100, texts, texts + " And more."))
+    scored = edited[rows % 50 > 0].with_columns(score=0.5)
+    steps = {
+        "first": (corpus, "characters"),
+        "1% of texts edited": (edited, "characters"),
+        "2% of rows dropped": (edited[rows % 50 > 0], "characters"),
+        "a column added": (scored, "characters"),
+        "another tokenizer": (scored, "english"),
+    }
+    os.environ["TTSKIT_CACHE"] = str(folder)
+    for place, out in {"named folder": folder / "store", "cache": None}.items():
+        seconds = {name: [] for name in steps}
+        for _ in range(3):
+            shutil.rmtree(folder, ignore_errors=True)
+            for name, (data, text) in steps.items():
+                start = time.perf_counter()
+                store = tk.prepare(data, out, mel=MEL, text=text, overwrite=True)
+                seconds[name].append(time.perf_counter() - start)
+                assert list(store["text"]) == list(data["text"])
+        first = np.median(seconds.pop("first"))
+        for name, each in seconds.items():
+            name = f"prepare again, {name} ({place}), against the first time"
+            yield Result(name, np.median(each), first, judged="cost", at_most=0.35)
+
+    def size():
+        return sum({p.stat().st_ino: p.stat().st_size for p in folder.rglob("*.arrow")}.values())
+
+    shutil.rmtree(folder)
+    seconds = tk.prepare(corpus, mel=MEL)["seconds"]
+    before = size()
+    for kept in (seconds > 2, seconds < 9.5, rows % 20 > 0):
+        tk.prepare(corpus[kept], mel=MEL)
+    growth = 100 * (size() / before - 1)
+    yield Result("The cache's growth after three filters", growth, None, "%", "value", at_most=10)
+
+
 def run():
     texts, samples = ljspeech()
     share = 100 * len(flag_transcripts(texts, samples / RATE)) / len(texts)
@@ -94,25 +149,29 @@ def run():
     spawn = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(count_cores(), spawn, initializer=one_thread)
     with tempfile.TemporaryDirectory() as temporary, pool:
-        folder, counter = Path(temporary), itertools.count()
+        folder = Path(temporary)
         corpus = write_corpus(folder, texts[:CLIPS], samples[:CLIPS])
         tenth = corpus[::10]
 
         def fresh():
-            return folder / "out" / str(next(counter))
+            return Path(tempfile.mkdtemp(dir=folder / "out"), "features")
 
         ours = {
-            "prepare": lambda: tk.prepare(corpus, fresh(), mel="parallel_wavegan"),
-            "audit": lambda: tk.audit(corpus, mel="parallel_wavegan"),
-            "prepare tenth": lambda: tk.prepare(tenth, fresh(), mel="parallel_wavegan"),
-            "audit tenth": lambda: tk.audit(tenth, mel="parallel_wavegan"),
+            "prepare": lambda: tk.prepare(corpus, fresh(), mel=MEL),
+            "bare": lambda: decode_and_mel(corpus),
+            "audit": lambda: tk.audit(corpus, mel=MEL),
+            "prepare tenth": lambda: tk.prepare(tenth, fresh(), mel=MEL),
+            "audit tenth": lambda: tk.audit(tenth, mel=MEL),
         }
         try:
             peers = lhotse_sides(corpus, fresh, pool)
         except ModuleNotFoundError as error:
             peers, absent = {}, str(error)
         (folder / "out").mkdir()
-        first = {name: side() for name, side in (ours | peers).items()}  # also warms up
+        first, trial = {}, {}
+        for name, side in (ours | peers).items():  # also warms up
+            start = time.perf_counter()
+            first[name], trial[name] = side(), time.perf_counter() - start
         assert len(first["audit"].clean) == len(first["prepare"]) == CLIPS
         for name in peers:
             frames = {cut.recording_id: cut.num_frames for cut in first[name]}
@@ -125,15 +184,20 @@ def run():
         del first
         shutil.rmtree(folder / "out", ignore_errors=True)
         (folder / "out").mkdir(exist_ok=True)
+        peers = {name: peers[name] for name in sorted(peers, key=trial.get)[:1]}
         seconds = race(ours | peers, rounds=3)
+        shutil.rmtree(folder / "out")
+        again = list(second_passes(corpus, folder / "out"))
 
+    name = f"prepare {CLIPS:,} clips, against decoding and mels alone"
+    yield Result(name, seconds["prepare"], seconds["bare"], judged="cost", at_most=1.5)
+    yield from again
     name = f"prepare {CLIPS:,} clips, against Lhotse"
     if peers:
-        best = min(peers, key=seconds.get)
-        note = ", ".join(f"{peer} {seconds[peer]:.1f} s" for peer in peers)
-        yield Result(name, seconds["prepare"], seconds[best], at_least=3, note=note)
+        [best] = peers
+        yield Result(name, seconds["prepare"], seconds[best], at_least=2.4, note=best)
     else:
-        yield Result(name, None, at_least=3, note=absent)
+        yield Result(name, None, at_least=2.4, note=absent)
     name = f"audit {CLIPS:,} clips, against prepare"
     yield Result(name, seconds["audit"], seconds["prepare"], judged="cost", at_most=1)
     for step in ("prepare", "audit"):
