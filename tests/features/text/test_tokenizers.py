@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ttskit as tk
-from ttskit.features.text import extend, inherit, phonemes, split_text, to_recipe
+from ttskit.espeak import _list_voices, find_voice
+from ttskit.features.text import extend, inherit, split_text, to_recipe
 
 
 def learn(name, *texts, **options):
@@ -118,7 +119,8 @@ def test_bad_options_are_named():
 
 def test_phonemes_name_their_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "espeakng_loader", None)
-    phonemes._open_espeak.cache_clear()
+    find_voice.cache_clear()
+    _list_voices.cache_clear()
     with pytest.raises(ModuleNotFoundError, match="pip install phonemizer espeakng-loader"):
         tk.tokenizer("phonemes").encode("Hello.")
 
@@ -143,8 +145,8 @@ def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
 def test_phonemes_keep_their_language_in_the_recipe(espeak):
     german = through_json(learn("phonemes", "Ja, nein.", language="de"))
     assert german.decode(german.encode("Nein, ja.")) == "n ˈ a ɪ n , | j ˈ ɑ ː ."
-    with pytest.raises(ValueError, match="'klingon' is unknown.*'de'"):
-        tk.tokenizer("phonemes", language="klingon").encode("Hello.")
+    with pytest.raises(ValueError, match="no language 'elvish'.*'de'"):
+        tk.tokenizer("phonemes", language="elvish").encode("Hello.")
 
 
 def test_phonemes_lose_no_words_after_a_control_character(espeak):

@@ -1,0 +1,142 @@
+"""IPA from eSpeak NG, for languages as corpora write them, with its misreadings reported."""
+
+import re
+import threading
+import unicodedata
+import warnings
+from functools import lru_cache
+from typing import Any
+
+from ttskit.errors import DataError, require
+
+_LOCK = threading.Lock()  # eSpeak keeps its state in globals
+_SWITCH = re.compile(r"\(([a-z]{2,3}(?:-[a-z0-9]+)*)\)")  # "(en)", where it changes language
+_MARKS = ';:,.!?¡¿—…"«»“”(){}[]„‹›。，、！？；：．｡､（）「」『』《》〈〉【】،؛؟۔।॥։።፣፤፧၊။'
+_MISREAD = re.compile(r"[$£€¥₹₩] ?\.?[0-9][0-9.,]*(?<![.,])|(?<![0-9])[0-9]+(?::[0-9]+)+")
+
+# Tags that eSpeak spells in another way. "jp", "kr" and "sp" are MeloTTS's and Bert-VITS2's.
+_ALIASES = {
+    "en": "en-us", "en-uk": "en-gb", "fr": "fr-fr", "zh": "cmn", "zh-hk": "yue", "no": "nb",
+    "es-mx": "es-419", "es-us": "es-419", "es-ar": "es-419", "es-co": "es-419", "es-cl": "es-419",
+    "jp": "ja", "kr": "ko", "sp": "es", "english": "en-us", "french": "fr-fr", "mandarin": "cmn",
+    "cantonese": "yue", "eng": "en-us", "deu": "de", "spa": "es", "fra": "fr-fr", "ita": "it",
+    "por": "pt", "nld": "nl", "pol": "pl", "rus": "ru", "jpn": "ja", "kor": "ko", "zho": "cmn",
+}  # fmt: skip
+# The languages that read each script. Others say "Chinese letter", or spell words out.
+_READERS = {
+    "Arabic": "ar fa ku sd ug ur", "Armenian": "hy hyw", "Bengali": "as bn bpy",
+    "Chinese": "cmn hak yue", "Cyrillic": "ba be bg bs cv kaa kk ky mk nog ru sr tt uk uz",
+    "Devanagari": "hi kok mr ne", "Ethiopic": "am ti", "Georgian": "ka", "Gujarati": "gu",
+    "Gurmukhi": "pa", "Hangul": "ko", "Hebrew": "he", "Hiragana": "ja", "Kannada": "kn",
+    "Katakana": "ja", "Khmer": "", "Lao": "", "Malayalam": "ml", "Myanmar": "my shn",
+    "Oriya": "or", "Sinhala": "si", "Tamil": "ta", "Telugu": "te", "Thai": "th", "Tibetan": "",
+}  # fmt: skip
+
+
+def phonemize(text: str, language: str) -> str:
+    """Return a text's IPA, with stress marks, punctuation and a space between words.
+
+    `language` is a tag or a name: "en", "EN", "en_US", "zh-CN" or "German". What eSpeak would
+    misread is a `DataError`. A loan word that it reads in another language is a warning.
+    """
+    voice = find_voice(language)
+    spoken, others = _read(text, voice)
+    for other in others:  # the message names no text, so that Python shows it only once
+        warnings.warn(
+            f"eSpeak NG switches from {voice!r} to {other!r} for some words, such as loan words, "
+            "and gives them that language's sounds. Respell them, or pass g2p=, to avoid it.",
+            stacklevel=1,
+        )
+    return spoken
+
+
+@lru_cache
+def find_voice(language: str) -> str:
+    """Return eSpeak's name for a language. A region that it lacks falls back to the language."""
+    voices = _list_voices()
+    parts = re.split("[-_]", language.strip().lower())
+    for count in range(len(parts), 0, -1):
+        tag = "-".join(parts[:count])
+        if voice := _ALIASES.get(tag) or voices.get(tag):
+            return voice
+    raise DataError(
+        f"eSpeak NG has no language {language!r}. Use a tag such as 'de' or 'pt-BR' if it is "
+        "misspelt. Otherwise use text='characters', or pass g2p= to the tokenizer."
+    )
+
+
+def script_of(char: str) -> str:
+    """Return a letter's script, such as "Latin" or "Chinese", and "" for any other character."""
+    if unicodedata.category(char) not in ("Ll", "Lo", "Lt", "Lu"):
+        return ""
+    name = unicodedata.name(unicodedata.normalize("NFKC", char)[0], "")
+    return name.partition(" ")[0].replace("CJK", "Chinese").title()
+
+
+@lru_cache(maxsize=100_000)  # about 50 MB when full; a corpus is read again by every `prepare`
+def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
+    """Return the IPA, and the other languages that eSpeak switched to."""
+    if found := _MISREAD.search(text):
+        raise DataError(f"eSpeak NG misreads {found[0]!r} in {voice!r}. Write it in words.")
+    for letter in re.findall(r"[^\x00-\u036f]", text):
+        _check_letter(letter, voice)
+    spoken = _speak(text, voice)
+    # A short word in the text's own brackets can look like a switch, so ask without them.
+    switches = _SWITCH.search(spoken) and _SWITCH.findall(_speak(re.sub("[()]", " ", text), voice))
+    for switch in set(switches or ()):
+        spoken = spoken.replace(f"({switch})", "")
+    others = {tag for tag in switches or () if tag.split("-")[0] != voice.split("-")[0]}
+    return " ".join(spoken.split()), tuple(sorted(others))
+
+
+@lru_cache(maxsize=50_000)
+def _check_letter(letter: str, voice: str) -> None:
+    """Refuse a letter that the voice would describe rather than read."""
+    script = script_of(letter)
+    if script not in _READERS:
+        return
+    if voice.split("-")[0] in _READERS[script].split():
+        alone = _speak(letter, voice)
+        # An unknown Chinese character is given as its code point: far more than one syllable.
+        if not _SWITCH.search(alone) and (script != "Chinese" or len(alone) < 16):
+            return
+    raise DataError(
+        f"eSpeak NG cannot read the {script} letter {letter!r} in {voice!r}, and would say its "
+        "name. Correct the row's language, or pass a function that reads it: "
+        "tokenizer('phonemes', g2p=...)."
+    )
+
+
+def _speak(text: str, voice: str) -> str:
+    text = re.sub(r"[\x00-\x1f]", " ", text)  # eSpeak would stop at a NUL
+    with _LOCK:
+        return " ".join(_open_voice(voice).phonemize([text], strip=True))
+
+
+@lru_cache
+def _open_voice(voice: str) -> Any:
+    return _load().EspeakBackend(
+        voice,
+        punctuation_marks=_MARKS if voice.startswith("en") else _MARKS + "–",
+        preserve_punctuation=True,
+        with_stress=True,
+    )
+
+
+@lru_cache
+def _list_voices() -> dict[str, str]:
+    """Return the voices by lower-case tag, and by the name of their language."""
+    with _LOCK:
+        names = _load().EspeakBackend.supported_languages()
+    # In reverse, so that "spanish" ends as "es" and not as "es-419".
+    by_name = {names[tag].split(" (")[0].lower(): tag for tag in sorted(names, reverse=True)}
+    return by_name | {tag.lower(): tag for tag in names}
+
+
+def _load() -> Any:
+    packages = "phonemizer espeakng-loader"
+    loader = require("espeakng_loader", "Making phonemes", packages)
+    espeak = require("phonemizer.backend.espeak.espeak", "Making phonemes", packages)
+    espeak.EspeakWrapper.set_library(loader.get_library_path())
+    espeak.EspeakWrapper.set_data_path(loader.get_data_path())
+    return espeak
