@@ -93,17 +93,16 @@ def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
 def _check_letter(letter: str, voice: str) -> None:
     """Refuse a letter that the voice would describe rather than read."""
     script = script_of(letter)
-    if script not in _READERS:
-        return
+    if script not in _READERS or (voice == "ja" and "LETTER SMALL" in unicodedata.name(letter)):
+        return  # a small kana has no sound alone
     if voice.split("-")[0] in _READERS[script].split():
         alone = _speak(letter, voice)
         # An unknown Chinese character is given as its code point: far more than one syllable.
         if not _SWITCH.search(alone) and (script != "Chinese" or len(alone) < 16):
             return
     raise DataError(
-        f"eSpeak NG cannot read the {script} letter {letter!r} in {voice!r}, and would say its "
-        "name. Correct the row's language, or pass a function that reads it: "
-        "tokenizer('phonemes', g2p=...)."
+        f"eSpeak NG cannot read the {script} letter {letter!r} in {voice!r}. Correct the row's "
+        "language, or pass a function that reads it: tokenizer('phonemes', g2p=...)."
     )
 
 

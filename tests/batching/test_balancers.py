@@ -122,3 +122,52 @@ def test_the_weights_are_an_ordinary_array_to_torch_and_numpy():
 def test_mistakes_are_named(data, by, options, message):
     with pytest.raises(ValueError, match=message):
         tk.balance(data, by, **options)
+
+
+@pytest.mark.parametrize("shares", [{"ann": 0.6, "<b>": 0.4}, {"ann": 3, "<b>": 2}, {"<b>": 0.4}])
+def test_shares_set_each_groups_part(table, shares):
+    weights = tk.balance(table, "speaker", shares=shares)
+    np.testing.assert_allclose(weights, [0.075] * 8 + [0.2] * 2)
+
+
+@pytest.mark.parametrize(("strength", "rest"), [(1, [0.25, 0.25]), (0, [0.375, 0.125])])
+def test_unnamed_groups_divide_the_rest_by_strength(strength, rest):
+    by = np.array([7, 8, 8, 8, 9])
+    weights = tk.balance(np.ones(5), by, shares={7: 0.5}, strength=strength)
+    np.testing.assert_allclose(np.bincount(by - 7, weights), [0.5, *rest])
+
+
+def test_shares_name_a_combination_by_a_tuple():
+    weights = tk.balance(ITEMS, ["speaker", "language"], shares={("ann", "de"): 0.5})
+    np.testing.assert_allclose(weights, [0.25 / 6] * 6 + [0.25] * 2 + [0.125] * 2)
+
+
+def test_max_repeat_overrules_a_share():
+    weights = tk.balance(ITEMS, "speaker", shares={"<b>": 0.9}, max_repeat=2)
+    np.testing.assert_allclose(weights, [0.075] * 8 + [0.2] * 2)
+
+
+@pytest.mark.parametrize(("share", "drawn"), [(0.4, 4), (0, 0)])
+def test_a_loader_draws_the_shares(share, drawn):
+    items = [item | {"tokens": [1]} for item in ITEMS]
+    weights = tk.balance(items, "speaker", shares={"<b>": share})
+    speakers = Counter(
+        s for b in tk.Loader(items, batch_size=2, weights=weights) for s in b["speaker"]
+    )
+    assert (speakers["<b>"], speakers["ann"]) == (drawn, 10 - drawn)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shares": {"Ann": 0.5}}, "names 'Ann'.*'ann'"),
+        ({"shares": {"ann": -0.1}}, "from 0 up"),
+        ({"shares": {"ann": float("nan")}}, "from 0 up"),
+        ({"shares": {"ann": 1}}, "leaves nothing for '<b>'"),
+        ({"shares": {"ann": 0, "<b>": 0}}, "every group 0"),
+        ({"shares": {"ann": 0}, "max_repeat": 2}, "leaves 2 items"),
+    ],
+)
+def test_shares_that_cannot_be_met_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        tk.balance(ITEMS, "speaker", **options)

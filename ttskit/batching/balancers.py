@@ -1,6 +1,7 @@
 """Weights that give rare speakers, languages and lengths a fairer share of an epoch."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -62,7 +63,12 @@ class Weights(np.ndarray):
 
 
 def balance(
-    data: Any, by: Any, *, strength: float = 1.0, max_repeat: float | None = None
+    data: Any,
+    by: Any,
+    *,
+    strength: float = 1.0,
+    max_repeat: float | None = None,
+    shares: Mapping[Any, float] | None = None,
 ) -> Weights:
     """Return float64 weights `(items,)` that sum to 1, for `Loader`, or any weighted sampler.
 
@@ -72,9 +78,14 @@ def balance(
     item is drawn more than `max_repeat` times an epoch on average. Lengths form up to ten groups
     of equal width; outliers, and any group with under 1% of the items, join their neighbours.
 
+    `shares` sets groups' shares of an epoch's items, by label. If it names every group, they are
+    scaled to sum to 1. Otherwise the other groups divide what is left, as `strength` says.
+
     >>> weights = balance([300, 410, 520, 380], by=["ann", "ann", "ann", "bob"])
     >>> weights.round(3).tolist(), weights.summary()["groups"][1]
     ([0.167, 0.167, 0.167, 0.5], {'group': 'bob', 'before': 0.25, 'after': 0.5})
+    >>> balance([300, 410, 520], by=["en", "en", "de"], shares={"de": 0.2}).round(3).tolist()
+    [0.4, 0.4, 0.2]
     """
     if not 0 <= strength <= 1:
         raise ValueError(f"strength={strength} must be from 0 (no change) to 1 (equal shares).")
@@ -91,7 +102,14 @@ def balance(
 
     counts = np.bincount(group)
     pull = counts ** -float(strength)
-    repeats, free = np.zeros(len(counts)), np.ones(len(counts), bool)
+    if shares is not None:
+        pull = _share_out(shares, names, counts * pull) / counts
+    repeats, free = np.zeros(len(counts)), pull > 0
+    if max_repeat and max_repeat * (kept := counts[free].sum()) < len(group):
+        raise ValueError(
+            f"shares= leaves {kept:,} items, which max_repeat={max_repeat} keeps from filling an "
+            f"epoch of {len(group):,}. Raise it, or select the rows that you want first."
+        )
     while free.any():  # what the capped groups give up goes to the others, in proportion
         left = len(group) - math.fsum(counts * repeats * ~free)
         repeats[free] = pull[free] * left / math.fsum(counts * pull * free)
@@ -101,6 +119,28 @@ def balance(
     weights = (repeats / len(group))[group].view(Weights)
     weights._source = data, group, names
     return weights
+
+
+def _share_out(shares: Mapping[Any, float], names: list[str], usual: np.ndarray) -> np.ndarray:
+    """Return each group's share: as given, or its `usual` part of what the given ones leave."""
+    given = np.full(len(names), np.nan)
+    for label, share in shares.items():
+        name = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+        if name not in names:
+            raise ValueError(f"shares= names {label!r}, but the groups are such as {names[:12]}.")
+        if not 0 <= share < math.inf:
+            raise ValueError(f"shares= gives {label!r} {share}. A share is a number from 0 up.")
+        given[names.index(name)] = share
+    rest, total = np.isnan(given), math.fsum(np.nan_to_num(given))
+    if rest.any() and total > 1 - 1e-9:
+        raise ValueError(
+            f"shares= sums to {total:g}, which leaves nothing for {names[rest.argmax()]!r}. "
+            "Lower them, or name every group; a share of 0 leaves one out."
+        )
+    given[rest] = (1 - total) * usual[rest] / usual[rest].sum()
+    if not given.any():
+        raise ValueError("shares= gives every group 0. Give one of them more.")
+    return given
 
 
 def _lists_keys(data: Any, by: Any) -> bool:

@@ -1,10 +1,12 @@
-"""Selecting and splitting rows, alike for a corpus and a store."""
+"""Selecting, splitting and describing rows, alike for a corpus and a store."""
 
 import hashlib
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+
+from ttskit.corpus import describing
 
 Self = TypeVar("Self", bound="Selectable")
 
@@ -47,6 +49,47 @@ class Selectable:
         hashes = (hashlib.blake2b(f"{seed}:{label}".encode(), digest_size=8) for label in labels)
         held = np.frombuffer(b"".join(h.digest() for h in hashes), "<u8") >> 11 < val * 2**53
         return self[~held], self[held]
+
+    def index(self, id: Any) -> Any:
+        """Return the number of the row with this id, or for several ids an int64 array of them.
+
+        >>> from ttskit.corpus import Corpus
+        >>> corpus = Corpus({"id": ["a", "b"], "text": ["One.", "Two."]})
+        >>> corpus[corpus.index("b")]["text"], corpus.index(["b", "a"])
+        ('Two.', array([1, 0]))
+        """
+        rows: dict[str, int] = {}
+        for row, name in enumerate(self._ids()):
+            rows.setdefault(str(name), row)
+        try:
+            if isinstance(id, str) or not isinstance(id, Iterable):
+                return rows[str(id)]
+            return np.array([rows[str(each)] for each in id], np.int64)
+        except KeyError as error:
+            known = f"The ids look like {next(iter(rows))!r}" if rows else "There are no rows"
+            raise KeyError(f"No row has the id {error.args[0]!r}. {known}.") from None
+
+    def describe(self) -> describing.Description:
+        """Return hours, lengths and symbols, whole and by speaker, and the rarest symbols.
+
+        The symbols are a store's tokens, or the characters of a corpus's texts.
+
+        >>> from ttskit.corpus import Corpus
+        >>> Corpus({"text": ["aab", "ab"], "speaker": ["ann", "bo"], "seconds": [9, 27]}).describe()
+        speaker  clips  hours  shortest  median  longest  symbols  distinct
+        (all)        2  0.010     9.0 s  18.0 s   27.0 s        5         2
+        bo           1  0.007    27.0 s  27.0 s   27.0 s        2         2
+        ann          1  0.003     9.0 s   9.0 s    9.0 s        3         2
+        <BLANKLINE>
+        rarest symbol  count  in
+        'b'                2   0
+        'a'                3   0
+        """
+        return describing.describe(self, list(self._ids()))
+
+    def to_pandas(self) -> Any:
+        """Return a pandas `DataFrame` without the arrays. A store gives their lengths instead."""
+        return describing.to_pandas(self)
 
 
 def select_rows(key: Any, n: int) -> np.ndarray:

@@ -53,6 +53,19 @@ MISREAD = [  # the text, the original's reading, and the proper one
     ("MP3", "mpthree", "mp three"),
     ("5 ft. tall", "five fort tall", "five feet tall"),
     ("1ft. or 21 ft.", "oneft. or twenty-one fort", "one foot or twenty-one feet"),
+    ("7:05", "seven:five", "seven oh five"),
+    ("10:00 or 14:00", "ten:zero or fourteen:zero", "ten o'clock or fourteen hundred"),
+    ("9:00pm, 9:30am", "nine:zeropm, nine:thirtyam", "nine pm, nine thirty am"),
+    ("-5 (-$1) 5-6", "-five (-one dollar) five-six", "minus five (minus one dollar) five-six"),
+    (".5 or -.25", ".five or -.twenty-five", "point five or minus point two five"),
+    ("72°F", "seventy-twodegf", "seventy-two degrees fahrenheit"),
+    ("−1 °C, 9°N", "-one degc, ninedegn", "minus one degree celsius, nine degrees n"),
+    ("$5M", "five dollarsm", "five million dollars"),
+    ("US$2.5bn", "ustwo dollars, five centsbn", "us two point five billion dollars"),
+    ("2,019", "twenty nineteen", "two thousand nineteen"),
+    ("$2019", "twenty nineteen dollars", "two thousand nineteen dollars"),
+    ("2,019 ft.", "twenty nineteen fort", "two thousand nineteen feet"),
+    ("1,2,3", "one hundred twenty-three", "one, two, three"),
 ]
 
 
@@ -139,6 +152,20 @@ def test_the_tokenizer_reports_what_the_original_drops_or_garbles(symbol):
         ENGLISH.encode(f"an{symbol} b")
 
 
+@pytest.mark.parametrize("text", ["16:9", "1:23:45", "119:105"])
+def test_other_numbers_with_a_colon_are_named(text):
+    with pytest.raises(tk.DataError, match=f"'{text}' could be a ratio"):
+        ENGLISH.encode(f"It was {text}.")
+
+
+@pytest.mark.parametrize(
+    ("text", "script"), [("我们去公园散步。", "Chinese"), ("Да", "Cyrillic"), ("a 가", "Hangul")]
+)
+def test_another_script_is_named_with_a_tokenizer_that_fits(text, script):
+    with pytest.raises(tk.DataError, match=f"not read {script} script. Use text='characters'"):
+        ENGLISH.encode(text)
+
+
 def test_the_tokenizer_reports_unknown_phones():
     with pytest.raises(tk.DataError, match="'@hh', '@XX'"):
         ENGLISH.encode("{hh AH0 XX}")
@@ -156,7 +183,9 @@ def test_all_of_ljspeech_gets_the_original_ids(data):
             assert ENGLISH.encode(text) == text_to_sequence(text, "english_cleaners"), text
 
 
-PIECES = st.sampled_from([*"0159$£€.,{} \n_s", "st", " ft.", "dr.", " million", "AH0", "٣", "²"])
+PIECES = st.sampled_from(
+    [*"0159$£€.,{} \n_s", ":", "°", "-", "st", " ft.", "dr.", " million", "AH0", "٣", "²"]
+)
 
 
 @settings(max_examples=500)
@@ -169,7 +198,7 @@ def test_any_text_gives_ids_or_a_data_error(text):
         assert ids and min(ids) > 0
 
 
-@pytest.mark.parametrize("piece", ["9", "1.", "$", "$.", "{", "{a}", ",", " "])
+@pytest.mark.parametrize("piece", ["9", "1.", "$", "$.", "{", "{a}", ",", " ", "1,"])
 def test_long_runs_are_read_to_their_end(piece):
     assert original(piece * 30_000 + " 1 end").endswith("one end")
     assert split_text(ENGLISH, piece * 30_000 + " 1 end")[-7:] == list("one end")

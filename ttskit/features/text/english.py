@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-from ttskit.errors import check_choice
+from ttskit.errors import DataError, check_choice
 from ttskit.features.text.numbers import cardinal, digit_by_digit, ordinal, year_or_cardinal
 
 _VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split()
@@ -40,6 +40,19 @@ _CURRENCIES = {
     "£": ("pound", "pounds", "penny", "pence"),
     "€": ("euro", "euros", "cent", "cents"),
 }
+_SCALES = {
+    "k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion",
+    "t": "trillion", "tn": "trillion",
+}  # fmt: skip
+_MONEY = re.compile(
+    rf"([$£€])([0-9.,]*[0-9])(?: ?(thousand|[mb]illion|trillion)\b|({'|'.join(_SCALES)})\b)?",
+    re.IGNORECASE,
+)
+_TIME = re.compile(
+    r"(?<![0-9])(?<![0-9][:.])([0-9]{1,2}):([0-5][0-9])(?!:?[0-9])(?=( ?[ap]\.?m\b)?)",
+    re.IGNORECASE,
+)
+_DEGREES = re.compile(r"(?<![0-9.])([0-9.]*[0-9]) ?°(?: ?([cf])\b)?")
 _DIGITS = r"(?<![0-9])([0-9]+)"  # a whole run: without the look-behind, a long one is quadratic
 _THOUSANDS = re.compile(r"(?<=[0-9]),(?=[0-9])")
 
@@ -155,28 +168,82 @@ def _simplify(match: re.Match[str]) -> str:
     if char in "«»‹›":
         return '"'
     latin = unicodedata.name(char, "").startswith("LATIN")
-    if latin or char in "…¡¿„‚´ʼ°×" or unicodedata.category(char) in ("Pd", "Pi", "Pf"):
+    if latin or char in "…¡¿„‚´ʼ×" or unicodedata.category(char) in ("Pd", "Pi", "Pf"):
         return _transliterate(char) or char
     return char
 
 
+def _read_count(digits: str) -> str:
+    """Read a number that cannot be a year. "Fifteen hundred" is right for either."""
+    return year_or_cardinal(digits) if digits.endswith("00") else cardinal(digits)
+
+
 def _mend_money(match: re.Match[str]) -> str:
-    sign, amount, scale = match.groups()
+    sign, amount = match[1], match[2].replace(",", "")
+    scale = match[3] or _SCALES.get((match[4] or "").lower())
     whole, _, part = amount.partition(".")
     if scale or len(part) > 2:
-        return f"{amount}{scale or ''} {_CURRENCIES[sign][1]}"
-    return _read_money(sign, f"{whole}.{part:0<2}")
+        return " ".join(filter(None, [amount, scale, _CURRENCIES[sign][1]]))
+    return re.sub("[0-9]+", lambda m: _read_count(m[0]), _read_money(sign, f"{whole}.{part:0<2}"))
+
+
+def _mend_time(match: re.Match[str]) -> str:
+    hour, minute, half_of_day = match.groups()
+    if minute != "00":
+        return f"{cardinal(hour)} {'oh ' * (minute[0] == '0')}{cardinal(minute)}"
+    suffix = " o'clock" if 1 <= int(hour) <= 12 else " hundred"
+    return cardinal(hour) + ("" if half_of_day else suffix)
+
+
+def _spell(pattern: re.Pattern[str], read: Callable[[re.Match[str]], str], text: str) -> str:
+    """Replace each match with words, set apart from any letter or digit that it touches."""
+
+    def apart(match: re.Match[str]) -> str:
+        start, end = match.span()
+        before, after = text[start - 1 : start], text[end : end + 1]
+        return " " * before.isalnum() + read(match) + " " * after.isalnum()
+
+    return pattern.sub(apart, text)
+
+
+def spell_amounts(text: str) -> str:
+    """Rewrite money, times, minus signs and bare decimals, which eSpeak NG misreads too.
+
+    >>> spell_amounts("At 7:05 it was -.5, for $4.99.")
+    'At seven oh five it was minus point five, for four dollars, ninety-nine cents.'
+    """
+    if not re.search("[0-9]", text):
+        return text
+    text = re.sub(r"(?<![^\s(\[\"“])(?<![0-9] )[-−](?=[$£€]?\.?[0-9])", "minus ", text)
+    text = _spell(_TIME, _mend_time, _spell(_MONEY, _mend_money, text))
+    return re.sub(r"(?<![^\s(\[\"“])\.([0-9]+)", lambda m: f"point {digit_by_digit(m[1])}", text)
+
+
+def _mend_commas(match: re.Match[str]) -> str:
+    """Read "2,019" as a count, and "1,2,3" as a list."""
+    digits, rest = match[1].replace(",", ""), match[2]
+    if not re.fullmatch("[0-9]{1,3}(,[0-9]{2,3})*,[0-9]{3}", match[1]):
+        return match[0].replace(",", ", ")
+    return digits + rest if rest else _read_count(digits)
+
+
+def _mend_degrees(match: re.Match[str]) -> str:
+    scale = {"c": " celsius", "f": " fahrenheit"}.get(match[2], "")
+    return f"{match[1]} degree{'s' * (match[1] != '1')}{scale}"
 
 
 def _mend_numbers(text: str) -> str:
     """Rewrite what `_expand_numbers` and `_expand_abbreviations` would misread."""
     if not re.search("[0-9]", text):
         return text
-    text = _THOUSANDS.sub("", text)
-    text = re.sub(r"(?<=[a-z])(?=[0-9$£€])|(?<=[0-9])(?!(st|nd|rd|th|s)\b)(?=[a-z])", " ", text)
-    text = re.sub(r"([$£€])([0-9.]*[0-9])( (?:thousand|[mb]illion|trillion)\b)?", _mend_money, text)
+    text = _spell(_DEGREES, _mend_degrees, text)
+    text = spell_amounts(text)
+    if found := re.search(_DIGITS + "(:[0-9]+)+", text):
+        raise DataError(f"{found[0]!r} could be a ratio, a score or a time. Write it in words.")
+    text = re.sub(r"(?<=[a-z])(?=[0-9])|(?<=[0-9])(?!(st|nd|rd|th|s)\b)(?=[a-z])", " ", text)
     text = re.sub(r"(?<![0-9.])1 ft\b\.?", "1 foot", text)
     text = re.sub(r"(?<=[0-9]) ft\b\.?", " feet", text)
+    text = re.sub(r"(?<![0-9.])([0-9]+(?:,[0-9]+)+)(\.[0-9]|[a-z]|)", _mend_commas, text)
     text = re.sub(
         _DIGITS + r"((?:\.[0-9]+)+)",
         lambda m: " point ".join([cardinal(m[1]), *map(digit_by_digit, m[2].split(".")[1:])]),
