@@ -152,7 +152,8 @@ def test_a_language_that_differs_from_the_chosen_one_is_named(chosen):
 def test_a_language_that_espeak_lacks_is_named():
     with pytest.raises(tk.DataError, match="ljspeech_002.*no language 'tw'.*g2p="):
         prepare(rows("en", "tw"))
-    assert prepare(rows("de", "tw"), errors="skip")["language"].tolist() == ["de"]
+    with pytest.warns(UserWarning, match="Left out 1"):
+        assert prepare(rows("de", "tw"), errors="skip")["language"].tolist() == ["de"]
     store = prepare(rows("tw"), text=tk.tokenizer("phonemes", g2p=str.split))
     assert store.tokenizer.symbols == ["<pad>", "Good", "night"]
 
@@ -194,7 +195,7 @@ def test_a_switch_of_language_is_reported_each_time():
 def test_a_word_in_brackets_is_no_switch():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert "(la)" in spoken("Voilà (la) maison", "fr")
+        assert "(das)" in spoken("Er hat (das) Haus", "de")
 
 
 @pytest.mark.parametrize(
@@ -242,20 +243,21 @@ def test_a_text_is_given_to_espeak_once(monkeypatch):
 # The shapes of the real tables. Piper's config maps each symbol to a list of ids, in any order,
 # and has "ç" both whole and in parts. VITS lists its symbols, one twice, and has only the whole.
 PIPER = {" ": [3], "$": [2], "^": [1], "_": [0], ",": [8], "a": [14], "c": [16], "j": [22]}
+PIPER |= {"l": [24], "t": [32]}
 PIPER |= {"ç": [40], "ɑ": [51], "ɪ": [74], "ˈ": [120], "ː": [122], "\u0327": [140]}
-VITS = list("_, ac'jçɑɪˈː'")
+VITS = list("_, ac'jçɑɪˈː'lt")
 
 
 def test_pipers_table():
     store = prepare(
-        rows("de", texts=["Ja, ich"]), text=tk.tokenizer("phonemes", symbols=PIPER, blank=True)
+        rows("de", texts=["Ja, Licht"]), text=tk.tokenizer("phonemes", symbols=PIPER, blank=True)
     )
-    ids = store.tokenizer.encode("Ja, ich")
+    ids = store.tokenizer.encode("Ja, Licht")
     assert ids == store[0]["tokens"].tolist() and not any(ids[::2])
-    assert ids[1::2] == [22, 120, 51, 122, 8, 3, 120, 74, 16, 140]  # jˈɑː, ˈɪç
+    assert ids[1::2] == [22, 120, 51, 122, 8, 3, 24, 120, 74, 16, 140, 32]  # jˈɑː, lˈɪçt
 
 
 def test_vits_table():
     tokenizer = tk.tokenizer("phonemes", symbols=VITS, language="de")
-    assert tokenizer.encode("Ja, ich") == [6, 10, 8, 11, 1, 2, 10, 9, 7]
-    assert tokenizer.decode(tokenizer.encode("Ja, ich")) == "jˈɑː, ˈɪç"
+    assert tokenizer.encode("Ja, Licht") == [6, 10, 8, 11, 1, 2, 13, 10, 9, 7, 14]
+    assert tokenizer.decode(tokenizer.encode("Ja, Licht")) == "jˈɑː, lˈɪçt"
