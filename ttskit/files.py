@@ -47,6 +47,14 @@ def local_path(path: StrPath) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def cache_folder() -> Path:
+    """Return the folder for what can be computed again: `TTSKIT_CACHE`, or the user's cache."""
+    import platformdirs
+
+    folder = os.environ.get("TTSKIT_CACHE") or platformdirs.user_cache_dir("ttskit", False)
+    return local_path(folder).resolve()
+
+
 def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Yield the first line's number and the text of runs of whole lines, joined by `\\n`."""
     number, measured = 1, False
@@ -164,10 +172,10 @@ def draft_of(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_atomic(path: StrPath, data: bytes) -> None:
+def write_atomic(path: StrPath, *pieces: Any) -> None:
     """Write a file so that a reader sees the old one or the new one, never a part."""
     with draft_of(Path(path)) as draft, open(draft, "wb") as file:
-        file.write(data)
+        file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())
 
