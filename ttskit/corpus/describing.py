@@ -102,7 +102,8 @@ def _symbols(data: Any, names: Sequence[str]) -> Iterator[Sequence[Any]]:
             for ids in data[start : start + 4096]["tokens"]:
                 yield (table[ids[real]] if tokenizer else ids.ravel()).tolist()
     elif "text" in names:
-        yield from (unicodedata.normalize("NFC", text) for text in data["text"])
+        for text in data["text"]:  # `write_store` takes anything under this name
+            yield unicodedata.normalize("NFC", text) if isinstance(text, str) else ""
 
 
 def describe(data: Any, ids: Sequence[Any]) -> Description:

@@ -157,7 +157,7 @@ def extend(
     voices = set(tokenizer._voices)
     if tokenizer.name == "phonemes":
         for language in set(languages):
-            with suppress(DataError):  # a g2p function may have read it without eSpeak
+            with suppress(DataError, ModuleNotFoundError):  # g2p may have read it without eSpeak
                 voices.add(_choose_voice(tokenizer, language))
     new = [] if tokenizer._fixed else sorted(set(symbols) - set(tokenizer.symbols))
     if not new and len(voices) == len(tokenizer._voices):
