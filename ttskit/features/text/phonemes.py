@@ -1,33 +1,22 @@
 """IPA from eSpeak NG, one code point a symbol, as Piper and VITS voices use it."""
 
-import re
-import threading
 import unicodedata
-from functools import lru_cache
-from typing import Any
+from collections.abc import Container
 
-from ttskit.errors import check_choice, require
+from ttskit.espeak import phonemize
+from ttskit.features.text.english import spell_amounts
 
 WORD_GAP = "|"  # a space could not stand in space-separated text
-_LOCK = threading.Lock()  # eSpeak keeps its state in globals
 
 
-@lru_cache
-def _open_espeak(language: str) -> Any:
-    packages = "phonemizer espeakng-loader"
-    loader = require("espeakng_loader", "The phonemes tokenizer", packages)
-    espeak = require("phonemizer.backend.espeak.espeak", "The phonemes tokenizer", packages)
-    espeak.EspeakWrapper.set_library(loader.get_library_path())
-    espeak.EspeakWrapper.set_data_path(loader.get_data_path())
-    check_choice("language", language, sorted(espeak.EspeakBackend.supported_languages()))
-    return espeak.EspeakBackend(
-        language, preserve_punctuation=True, with_stress=True, language_switch="remove-flags"
-    )
+def split_phonemes(text: str, voice: str, table: Container[str] = ()) -> list[str]:
+    """Return the IPA letters, stress marks, punctuation and word gaps of a text.
 
-
-def split_phonemes(text: str, language: str) -> list[str]:
-    """Return the IPA letters, stress marks, punctuation and word gaps of a text."""
-    text = re.sub(r"[\x00-\x1f]", " ", text)  # eSpeak would stop at a NUL
-    with _LOCK:
-        spoken = " ".join(_open_espeak(language).phonemize([text], strip=True))
-    return list(unicodedata.normalize("NFD", WORD_GAP.join(spoken.split())))
+    A model's own `table` may have a space for the gap, and "ç" whole rather than in two parts.
+    """
+    spoken = phonemize(spell_amounts(text) if voice.startswith("en") else text, voice)
+    if WORD_GAP in table or " " not in table:
+        spoken = spoken.replace(" ", WORD_GAP)
+    parts = unicodedata.normalize("NFD", spoken)
+    whole = not all(part in table for part in parts) and all(char in table for char in spoken)
+    return list(spoken if whole else parts)
