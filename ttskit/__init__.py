@@ -13,6 +13,7 @@ from ttskit.batching.samplers import BucketSampler
 from ttskit.batching.stream import TextStream
 from ttskit.checkpoints import average_checkpoints, latest_checkpoint
 from ttskit.corpus import Corpus, read_corpus
+from ttskit.corpus.joining import concat
 from ttskit.datasets.fastspeech import FastSpeechDataset
 from ttskit.datasets.lm import TextDataset
 from ttskit.datasets.tokens import TokenTTSDataset
@@ -35,7 +36,7 @@ if typing.TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Corpus", "read_corpus", "demo_corpus", "audit", "Review", "explore",
+    "Corpus", "read_corpus", "concat", "demo_corpus", "audit", "Review", "explore",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",

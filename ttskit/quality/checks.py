@@ -61,10 +61,10 @@ def empty_text(facts: Facts) -> Faults:
 
 @check("unknown symbols", "error")
 def unknown_symbols(facts: Facts) -> Faults:
-    for row, text in enumerate(facts.corpus["text"]):
+    for row, (text, language) in enumerate(zip(facts.corpus["text"], facts.corpus["language"])):
         if facts.letters[row]:
             try:
-                symbols = split_text(facts.tokenizer, text)
+                symbols = split_text(facts.tokenizer, text, language)
                 look_up(extend(facts.tokenizer, symbols), symbols)
             except DataError as error:
                 yield row, 0, str(error)

@@ -14,6 +14,7 @@ def flatten(recipe: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
     flat.pop("text.fixed", None)  # whether a table may grow changes no id
+    flat.pop("text.voices", None)  # nor do the languages of its rows
     return {name: value for name, value in flat.items() if value is not None}
 
 
@@ -46,6 +47,9 @@ def merge(first: Recipe, second: Recipe) -> Recipe:
             merged[key] = merge(value, second.get(key) or {})
         elif isinstance(value, list):
             merged[key] = max(value, second.get(key) or [], key=len)
+    if "voices" in first or "voices" in second:  # without them, a tokenizer has its own language
+        each = (text.get("voices", [text.get("language")]) for text in (first, second))
+        merged["voices"] = sorted(set().union(*each))
     return merged
 
 

@@ -79,10 +79,10 @@ class Job:
         self.keys: dict[int, dict[str, bytes]] = {}  # a hash of all that each value is made from
         self.stamps: dict[str, tuple[int, int] | None] = {}  # each source's size and time
         with progress("Reading texts", len(corpus)) as bar:
-            for row, words in enumerate(corpus["text"]):
+            for row, said in enumerate(zip(corpus["text"], corpus["language"])):
                 try:
                     timing = timings and timings.read(row)
-                    found: Any = (timing and timing.symbols) or (text and split_text(text, words))
+                    found: Any = (timing and timing.symbols) or (text and split_text(text, *said))
                     symbols = tuple(map(sys.intern, map(str, found or ())))
                     self.inputs[row] = {"symbols": symbols, "timing": timing}
                 except DataError as error:
@@ -102,7 +102,8 @@ class Job:
             if base.get("text") and base["text"]["name"] == text.name:
                 text = inherit(text, base["text"])
             seen = set().union(*(inputs["symbols"] for inputs in self.inputs.values()))
-            recipe["text"] = to_recipe(extend(text, seen))
+            languages = self.corpus["language"][list(self.inputs)]
+            recipe["text"] = to_recipe(extend(text, seen, languages))
         for column in ("speaker", "language"):
             known = base.get(f"{column}s", [])
             names = set(self.table[column].unique().to_pylist())
