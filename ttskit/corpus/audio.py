@@ -247,6 +247,19 @@ def decode(source: str, *, start: float | None = None, end: float | None = None)
     return Clip(source, samples, rate, file.format, file.subtype, streamed)
 
 
+def stream(source: str) -> Iterator[Clip]:
+    """Yield a recording of any length in consecutive blocks, which join to its whole decode."""
+    with _open(source) as (file, streamed):
+        count = 0
+        while len(block := _read(file, min(2**18, file.frames - count))):
+            count += len(block)
+            yield Clip(source, block, file.samplerate, file.format, file.subtype, streamed)
+    if count < file.frames and not streamed:
+        raise _truncated(source, f"it declares {file.frames} samples and holds {count}")
+    if not count:
+        raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
+
+
 def load(
     source: str,
     *,
