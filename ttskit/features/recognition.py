@@ -97,9 +97,10 @@ def _code(language: str) -> str:
 
 def _tell_language(asr: Any, language: str) -> dict[str, Any]:
     """Return the options that give Whisper a language that it knows, unless it was given one."""
-    config = getattr(asr, "generation_config", None)
+    config = getattr(getattr(asr, "model", None), "generation_config", None)
     known = getattr(config, "lang_to_id", None)
-    preset = getattr(config, "language", None) or getattr(asr, "_forward_params", {}).get("language")
+    given = getattr(asr, "_forward_params", {})  # where a pipeline keeps its `generate_kwargs`
+    preset = getattr(config, "language", None) or "language" in given
     if not known or preset or not getattr(config, "is_multilingual", True):
         return {}
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
