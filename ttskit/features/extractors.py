@@ -90,6 +90,16 @@ def built_in(
     return chosen
 
 
+def learnt_durations(saved: str, config: MelConfig, blank: str | None) -> Extractor:
+    """Return the extractor of durations for a saved aligner, once it is learnt."""
+    aligner = durations.hmm.Aligner.from_bytes(saved.encode())
+    return Extractor(
+        partial(durations.count_learnt_frames, aligner, config, blank), Field(axis="tokens"),
+        durations.VERSION, [saved, blank], ("symbols", "mel", "seconds", "audio"),
+        durations.LEARNT_RATE, batch_size=64,
+    )  # fmt: skip
+
+
 def tokens(tokenizer: Tokenizer) -> Extractor:
     """Return the extractor of token ids, once the table is learnt."""
     return Extractor(partial(look_up, tokenizer), Field(axis="tokens"), None, needs=("symbols",))

@@ -33,11 +33,10 @@ def build(
     recipe: Recipe,
     folder: Path,
     donors: Sequence[Path],
-    *,
     repairing: bool,
     workers: int | None,
     executor: Executor | None,
-    **notes: Any,
+    notes: dict[str, Any],
 ) -> Store:
     """Make `folder` the job's store. `donors` are the cache's folders, or none outside it."""
     if not job.keys:

@@ -15,12 +15,13 @@ from ttskit.corpus import Corpus
 from ttskit.corpus.table import STRINGS, TIMES
 from ttskit.errors import DataError, check_choice
 from ttskit.features.durations import open_timings
-from ttskit.features.extractors import Feature, built_in, from_feature
+from ttskit.features.extractors import Feature, built_in, from_feature, learnt_durations
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.features.text import Tokenizer, tokenizer
 from ttskit.fields import STANDARD_FIELDS
 from ttskit.files import StrPath, cache_folder, local_path
 from ttskit.store import legacy
+from ttskit.store.aligning import find_aligner
 from ttskit.store.building import build
 from ttskit.store.cache import cached_folders
 from ttskit.store.recipe import Recipe, differences, merge, settings
@@ -125,7 +126,7 @@ def prepare(
     fixed = {"mel": config and asdict(config), "sample_rate": sample_rate, "dtype": dtype}
     fixed |= {"extractors": versions}
     job = Job(corpus, extractors, table, timings, errors == "skip")
-    store = _update(job, fixed, model, out, overwrite, workers=workers, executor=executor)
+    store = _update(job, fixed, model, _folders(like), out, overwrite, workers, executor)
     if store.skipped:
         warnings.warn(
             f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "
@@ -150,8 +151,21 @@ def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
     return recipe
 
 
+def _folders(like: Any) -> list[Path]:
+    if isinstance(like, Store):
+        return list(like.path) if isinstance(like.path, tuple) else [like.path]
+    return [local_path(like)] if isinstance(like, str | os.PathLike) else []
+
+
 def _update(
-    job: Job, fixed: Recipe, like: Recipe, out: StrPath | None, overwrite: bool, **running: Any
+    job: Job,
+    fixed: Recipe,
+    like: Recipe,
+    like_folders: list[Path],
+    out: StrPath | None,
+    overwrite: bool,
+    workers: int | None,
+    executor: Executor | None,
 ) -> Store:
     """Return the job's store: the one that is there if it is up to date, or else a new one."""
     recipe, rows = job.learn_tables(fixed, like), job.digest_rows()
@@ -169,9 +183,13 @@ def _update(
             if not overwrite:  # a field may be added, since that loses nothing
                 added = recipe["extractors"] | old["recipe"].get("extractors", {})
                 check_recipe(folder, old["recipe"] | {"extractors": added}, recipe)
+        donors, notes = cached_folders() if out is None else [], {}
+        if recipe["extractors"].get("durations", "").startswith("learn"):
+            saved = find_aligner(job, recipe, [*like_folders, folder], donors, workers)
+            blank, notes["aligner"] = job.extractors["durations"].settings, saved
+            job.extractors["durations"] = learnt_durations(saved, resolve_mel(recipe), blank)
         job.find_keys(recipe)
-        digest = digest_json(recipe, rows, job.digest_keys(), job.faults)
-        donors = cached_folders() if out is None else []
+        notes["sources"] = digest = digest_json(recipe, rows, job.digest_keys(), job.faults)
         if old and old.get("sources") == digest:
             current: Path | None = folder
         else:
@@ -189,4 +207,4 @@ def _update(
             return store
         ours.require_lock()
         del store  # Windows cannot delete a file that is mapped
-        return build(job, recipe, folder, donors, repairing=repairing, sources=digest, **running)
+        return build(job, recipe, folder, donors, repairing, workers, executor, notes)

@@ -233,3 +233,5 @@ def _check_manifest(manifest: dict[str, Any]) -> None:
         raise ValueError("a pad value is not a number")
     if not set(manifest.get("axes", {}).values()) <= {"frames", "tokens", "samples", None}:
         raise ValueError("an axis is unknown")
+    if not isinstance(manifest.get("aligner", ""), str):
+        raise ValueError("the aligner is not a string")

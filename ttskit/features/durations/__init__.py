@@ -14,6 +14,7 @@ import torch
 
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
+from ttskit.features.durations import hmm
 from ttskit.features.durations.ctc import CTCAligner
 from ttskit.features.durations.textgrid import read_phones, read_textgrid
 from ttskit.features.mel import MelConfig
@@ -21,6 +22,7 @@ from ttskit.features.mel import MelConfig
 __all__ = ["CTCAligner", "from_attention", "read_textgrid"]
 
 VERSION = 1  # raise it when the same input gives other durations, so that stores are redone
+LEARNT_RATE = 16_000  # Hz: what the learnt aligner listens at
 _SLACK_FRAMES = 2  # one for a centred mel's extra frame, and one for rounding
 _SLACK_SECONDS = 0.05  # aligners work in steps of 10 to 30 ms
 
@@ -103,12 +105,24 @@ def count_frames(
     return np.diff(rounded.astype(np.int64), prepend=0)
 
 
+def count_learnt_frames(
+    aligner: hmm.Aligner, mel: MelConfig, blank: str | None, *clips: list[Any]
+) -> list[np.ndarray]:
+    """`count_frames` for lists of symbols, mels, seconds and waves, which align faster together."""
+    symbols, features, seconds, waves = clips
+    examples = [hmm.make_example(*pair, LEARNT_RATE) for pair in zip(symbols, waves)]
+    timings = (
+        Timing(found.ends, list(s)) for found, s in zip(aligner.align_all(examples), symbols)
+    )
+    return [count_frames(mel, blank, *clip) for clip in zip(timings, symbols, features, seconds)]
+
+
 @dataclass(frozen=True)
 class Timings:
     """The timings of a corpus: `read(i)` gives row i's, and `version` goes in the recipe."""
 
     version: str
-    read: Callable[[int], Timing]
+    read: Callable[[int], Timing | None]
     listens: bool = False  # an aligner, which needs the audio
 
 
@@ -117,6 +131,8 @@ def open_timings(spec: Any, corpus: Corpus) -> Timings:
     given = f"given {VERSION}"
     if isinstance(spec, str) and spec in corpus.columns:
         spec = corpus[spec]
+    elif isinstance(spec, str) and spec == "learn":
+        return Timings(f"learn {hmm.VERSION}", lambda i: None, True)
     elif isinstance(spec, str) and spec == "ctc":
         spec = CTCAligner()
     if isinstance(spec, CTCAligner):
@@ -131,7 +147,7 @@ def open_timings(spec: Any, corpus: Corpus) -> Timings:
         found = f"{len(spec)} arrays" if hasattr(spec, "__len__") else repr(spec)
         raise DataError(
             f"durations= has {found} for {len(corpus)} rows. Pass an array for each row, "
-            "a dict by id, a column's name, a folder or 'ctc'."
+            "a dict by id, a column's name, a folder, 'learn' or 'ctc'."
         )
     return Timings(given, lambda i: _from_array(spec[i]))
 
@@ -145,8 +161,8 @@ def _open_folder(folder: Path, corpus: Corpus) -> Timings:
             files[unicodedata.normalize("NFC", name)].append(path)
     if not files:
         raise DataError(
-            f"durations={str(folder)!r} is neither 'ctc', a column of the corpus, nor a folder "
-            "with .TextGrid or .npy files."
+            f"durations={str(folder)!r} is neither 'learn', 'ctc', a column of the corpus, nor a "
+            "folder with .TextGrid or .npy files."
         )
     ids, audio = corpus["id"], corpus["audio"]
 
