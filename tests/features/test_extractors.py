@@ -101,12 +101,14 @@ def test_a_fault_names_its_clip(corpus, fault, options, cause, batch_size):
         return fault() if len(wave) == 12 * 256 else np.ones(len(wave) // 256)
 
     function = (lambda waves: map(one, waves)) if batch_size else one
-    features = {"x": tk.Feature(function, batch_size=batch_size, **options)}
+    features = {"x": tk.Feature(function, batch_size=batch_size, cache_key=1, **options)}
     with pytest.raises(tk.DataError, match=f"'f12'.*{cause}") as caught:
         tk.prepare(corpus, features=features)
     assert isinstance(caught.value.__cause__, KeyError) == ("KeyError" in cause)
-    with pytest.warns(UserWarning, match="1 of 3 rows"):
-        assert list(tk.prepare(corpus, features=features, errors="skip")["id"]) == ["f8", "f16"]
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="1 of 3 rows"):
+            store = tk.prepare(corpus, features=features, errors="skip")
+        assert list(store["id"]) == ["f8", "f16"]
 
 
 def test_mistakes_are_named(corpus):
@@ -116,6 +118,8 @@ def test_mistakes_are_named(corpus):
         tk.prepare(corpus, features={"x": len})
     with pytest.raises(ValueError, match="needs a mel"):
         tk.prepare(corpus, mel=None, features={"x": tk.Feature(len, axis="frames")})
+    with pytest.raises(TypeError, match="pad='x'"):
+        tk.Feature(len, pad="x")
     with pytest.raises(ValueError, match="axis='time'"):
         tk.Feature(len, axis="time")
 
@@ -123,3 +127,25 @@ def test_mistakes_are_named(corpus):
 def test_a_feature_does_not_replace_a_column_of_its_name(corpus):
     item = tk.prepare(corpus.with_columns(x="mine"), features={"x": tk.Feature(len)})[0]
     assert_same({key: item[key] for key in ("x", "corpus_x")}, {"x": 2048, "corpus_x": "mine"})
+
+
+def test_another_pad_or_type_of_mel_computes_nothing(corpus):
+    calls = []
+
+    def prepare(rows, pad, **options):
+        feature = tk.Feature(
+            lambda w: calls.append(1) or frame_numbers(w) / 2, axis="frames", pad=pad, cache_key=1
+        )
+        return tk.prepare(rows, features={"x": feature}, **options)
+
+    prepare(corpus, 0)
+    assert prepare(corpus, -1).pad_values["x"] == -1
+    parts = [prepare(rows, np.nan, dtype="float16").path for rows in (corpus[:1], corpus[1:])]
+    assert tk.collate(tk.open_store(parts))["x"][0, 8:].isnan().all() and len(calls) == 3
+
+
+def test_stores_whose_feature_differs_in_type_do_not_join(corpus):
+    features = {"x": tk.Feature(lambda wave: max(0, len(wave) - 2500.0), cache_key=1)}
+    parts = [tk.prepare(rows, features=features).path for rows in (corpus[:1], corpus[1:])]
+    with pytest.raises(tk.DataError, match=r"\['x'\].*give one type"):
+        tk.open_store(parts)

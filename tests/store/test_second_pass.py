@@ -81,6 +81,16 @@ def test_adding_a_feature_calls_that_feature_alone(corpus, folder, calls):
     assert calls() == {"energy": 8} and len(seen) == 8
 
 
+def test_rows_that_a_new_feature_fails_on_keep_their_other_values(corpus, out, calls):
+    tk.prepare(corpus, out, codec=Codec())
+    calls()
+    answers = iter([1.0])
+    failing = {"peak": tk.Feature(lambda wave: next(answers), cache_key=1)}
+    with pytest.warns(UserWarning, match="7 of 8 rows"):
+        tk.prepare(corpus, out, codec=Codec(), features=failing, errors="skip")
+    assert len(tk.prepare(corpus, out, codec=Codec(), features=PEAK)) == 8 and calls() == {}
+
+
 EDITS = {
     "text": lambda c, n: c.with_columns(text=np.where(c["id"] == f"t{n}", "zap", c["text"])),
     "drop": lambda c, n: c[np.arange(len(c)) != n % 7 + 1],
@@ -210,6 +220,13 @@ def test_a_version_1_store_gives_its_values_to_an_edited_corpus(old_corpus, comp
     cached = tk.prepare(old_corpus[::-1], dtype="float16", text="bytes")
     assert computed() == []
     assert cached.fingerprint == tk.prepare(old_corpus[::-1], "new", like=cached).fingerprint
+
+
+def test_version_1_values_come_from_several_stores_field_by_field(old_corpus, calls, computed):
+    shutil.copytree("prepared", f"cache/{'f' * 12}/{'f' * 12}")  # the other has float16 mels alone
+    twice = old_corpus + old_corpus[:1].with_columns(id="again")
+    store = tk.prepare(twice, dtype="float16", **OLD)
+    assert calls() == {} and computed() == [] and store[6]["codes"].size > 1
 
 
 def test_a_version_1_store_keeps_nothing_that_is_stale(old_corpus, computed):

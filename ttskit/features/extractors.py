@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ttskit.features.mel import MelConfig
 from ttskit.features.text import Tokenizer, look_up
 from ttskit.fields import Field, plain
 
+NO_KEY = "?"  # the version of a user's model without a cache key, whose values are never reused
 _CODEC_BATCH = 16  # clips
 
 
@@ -21,13 +23,14 @@ class Extractor:
     """How to compute one field. A value is kept for as long as `key` and its inputs stay the same.
 
     `compute` takes what `needs` names, in order: "audio" (a float32 wave at `sample_rate`, else at
-    its own rate), "rate" (its own), the text's "symbols", a row's "timing", or an earlier field.
-    With a `batch_size` it takes and gives lists, in the caller's thread. It must pickle.
+    its own rate), "rate" (its own), the text's "symbols", a row's "timing", an earlier field, or
+    that field's length as "NAME_length". With a `batch_size` it takes and gives lists, in the
+    caller's thread. It must pickle.
     """
 
     compute: Callable[..., Any]
-    field: Field  # its padding and axis; the values give the rest
-    version: Any  # for the recipe, if any. "?" is a user's model that has no cache key
+    field: Field  # its padding, its axis and any choice of dtype; the values give the rest
+    version: Any  # for the recipe, if any
     settings: Any = None  # as JSON: whatever else the values depend on
     needs: tuple[str, ...] = ("audio",)
     sample_rate: int | None = None
@@ -57,19 +60,17 @@ def built_in(
         rate, frames = config.sample_rate, config.sample_rate / config.hop_length
         on_frames = partial(Extractor, sample_rate=rate, bytes_per_second=4 * frames)
         # Rounded as the mels are, so that padding equals stored silence.
-        field = Field(pad=np.array(config.silence, dtype).item(), axis="frames")
+        field = Field(dtype=dtype, pad=np.array(config.silence, dtype).item(), axis="frames")
         size = frames * config.n_mels * np.dtype(dtype).itemsize
         compute, settings = partial(_mel, config, dtype), asdict(config)
-        chosen["mel"] = on_frames(
-            compute, field, mel.VERSION, [settings, dtype], bytes_per_second=size
-        )
+        chosen["mel"] = on_frames(compute, field, mel.VERSION, settings, bytes_per_second=size)
         tracks = [name for name, wanted in {"pitch": pitch, "energy": energy}.items() if wanted]
         for name in tracks:
             compute = partial(getattr(prosody, name), mel=config)
             chosen[name] = on_frames(compute, Field(axis="frames"), prosody.VERSION, settings)
         if timings:
             compute = partial(durations.count_frames, config, blank)
-            needs = ("timing", "symbols", "mel", "seconds") + ("audio",) * timings.listens
+            needs = ("timing", "symbols", "mel_length", "seconds") + ("audio",) * timings.listens
             field = Field(axis="tokens")
             chosen["durations"] = Extractor(compute, field, timings.version, blank, needs, rate)
             for name in tracks:
@@ -84,7 +85,7 @@ def built_in(
         )
     if codec is not None:
         chosen["codes"] = Extractor(
-            partial(_codes, codec), Field(), str(getattr(codec, "cache_key", "") or "?"),
+            partial(_codes, codec), Field(), str(getattr(codec, "cache_key", "") or NO_KEY),
             sample_rate=codec.sample_rate, batch_size=_CODEC_BATCH, bytes_per_second=1200,
         )  # fmt: skip
     return chosen
@@ -95,7 +96,7 @@ def learnt_durations(saved: str, config: MelConfig, blank: str | None) -> Extrac
     aligner = durations.hmm.Aligner.from_bytes(saved.encode())
     return Extractor(
         partial(durations.count_learnt_frames, aligner, config, blank), Field(axis="tokens"),
-        durations.VERSION, [saved, blank], ("symbols", "mel", "seconds", "audio"),
+        durations.VERSION, [saved, blank], ("symbols", "mel_length", "seconds", "audio"),
         durations.LEARNT_RATE, batch_size=64,
     )  # fmt: skip
 
@@ -156,6 +157,8 @@ class Feature:
         check_choice("axis", self.axis, (None, "frames", "samples"))
         if not callable(self.function):
             raise TypeError(f"Feature takes a function of a wave, not {self.function!r:.60}.")
+        if not isinstance(self.pad, Real):
+            raise TypeError(f"pad={self.pad!r} must be a number.")
         for name in ("sample_rate", "batch_size"):
             if (value := getattr(self, name)) is not None and not value >= 1:
                 raise ValueError(f"{name}={value!r} must be 1 or more.")
@@ -166,19 +169,18 @@ def from_feature(name: str, feature: Feature, rate: int | None, known: Sequence[
     if not isinstance(feature, Feature):
         raise TypeError(f"features= takes a tk.Feature under each name, not {feature!r:.60}.")
     anchors = {None: [], "frames": ["mel", "codes"], "samples": ["wave"]}[feature.axis]
-    anchor = [each for each in anchors if each in known][:1]
+    anchor = [f"{each}_length" for each in anchors if each in known][:1]
     if anchors and not anchor:
         raise ValueError(f"{name!r} has axis={feature.axis!r}, so the store needs a {anchors[0]}.")
     return Extractor(
         partial(_call_feature, name, feature), Field(pad=feature.pad, axis=feature.axis),
-        "?" if feature.cache_key is None else f"key {feature.cache_key}",
+        NO_KEY if feature.cache_key is None else f"key {feature.cache_key}",
         needs=("audio", *anchor), sample_rate=feature.sample_rate or rate,
         batch_size=feature.batch_size or 1,
     )  # fmt: skip
 
 
-def _call_feature(name: str, feature: Feature, waves: list[Any], anchors: Any = ()) -> list[Any]:
-    waves = [wave.copy() for wave in waves]  # the function may change them
+def _call_feature(name: str, feature: Feature, waves: list[Any], steps: Any = ()) -> list[Any]:
     try:
         found = list(feature.function(waves)) if feature.batch_size else [feature.function(*waves)]
     except Exception as error:
@@ -193,10 +195,10 @@ def _call_feature(name: str, feature: Feature, waves: list[Any], anchors: Any = 
         )
         if not np.isfinite(results[-1]).all():
             raise DataError(f"the feature {name!r} gave NaN or infinity. Repair it, or the clip.")
-    for array, anchor in zip(results, anchors):
-        if array.shape[:1] != anchor.shape[:1]:
+    for array, count in zip(results, steps):
+        if array.shape[:1] != (count,):
             raise DataError(
-                f"the feature {name!r} gave the shape {array.shape} for {len(anchor)} "
+                f"the feature {name!r} gave the shape {array.shape} for {count} "
                 f"{feature.axis}. Give a step for each, with time as the first axis."
             )
     return results

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,9 @@ from ttskit.errors import DataError
 from ttskit.fields import Field, Item
 from ttskit.parallel import progress, thread_pool
 from ttskit.store import extracting, legacy, shards
-from ttskit.store.extracting import Extraction, Task
+from ttskit.store.extracting import Extraction, Task, put
 from ttskit.store.recipe import Recipe
-from ttskit.store.rows import Job
+from ttskit.store.rows import KEY_PREFIX, Job
 from ttskit.store.shards import Shard
 from ttskit.store.store import Store
 from ttskit.store.writing import Part, commit, write_items
@@ -39,46 +41,55 @@ def build(
     notes: dict[str, Any],
 ) -> Store:
     """Make `folder` the job's store. `donors` are the cache's folders, or none outside it."""
-    if not job.keys:
-        raise DataError(
-            f"None of the {len(job.corpus):,} rows is usable. The first: {job.faults[0]}"
-        )
+    _require_a_row(job, bool(job.keys))
+    in_cache = bool(donors)
     as_json = dict.fromkeys(job.json_columns, Field("json"))
     row_shards = write_items(folder, job.items(), len(job.keys), as_json)
     kept = _find_kept(job, folder, donors, repairing)
     lacking = [row for row, keys in job.keys.items() if not all(k in kept for k in keys.values())]
     tasks = _plan(job, lacking, kept, legacy.adopt(job, recipe, [folder, *donors], lacking))
-    for name in _compute(job, tasks, folder, workers, executor) if tasks else ():
+    for name in _compute(job, tasks, kept, folder, workers, executor) if tasks else ():
         shard = Shard(folder / name)
         kept |= {key: (shard, row) for row, key in enumerate(shard.keys)}
 
     whole = [all(key in kept for key in keys.values()) for keys in job.keys.values()]
-    if not any(whole):
-        raise DataError(
-            f"None of the {len(job.corpus):,} rows is usable. The first: {job.faults[0]}"
-        )
+    _require_a_row(job, any(whole))
     parts: list[Part] = [(row_shards, np.flatnonzero(whole))]
     for name in job.extractors:
-        keys = [row[name] for row, usable in zip(job.keys.values(), whole) if usable]
-        parts.append(_place(keys, kept, folder, share=bool(donors), workers=workers))
+        keys = [row[name] for row in job.keys.values()]
+        # A skipped row's values stay in the folder too, for when its fault has passed.
+        names, places = _place(kept.keys() & keys, kept, folder, in_cache, workers)
+        parts.append((names, np.array([places[key] for key in compress(keys, whole)])))
     fields = {name: extractor.field for name, extractor in job.extractors.items()}
     pads = {name: field.pad for name, field in fields.items() if field.pad or name == "mel"}
     axes = {name: field.axis for name, field in fields.items() if field.axis != "unknown"}
     return commit(folder, parts, recipe, pads, axes, skipped=job.faults, **notes)
 
 
+def _require_a_row(job: Job, any_left: bool) -> None:
+    if not any_left:
+        count, first = len(job.corpus), job.faults[0]
+        raise DataError(f"None of the {count:,} rows is usable. The first: {first}")
+
+
 def _find_kept(job: Job, folder: Path, donors: Iterable[Path], repairing: bool) -> Kept:
     """Find the wanted values in finished shards, whether or not a manifest lists them."""
     wanted = {key for keys in job.keys.values() for key in keys.values()}
+    prefixes = {key[:KEY_PREFIX] for key in next(iter(job.keys.values())).values()}
     found: dict[str, Shard] = {}
     for path in (path for each in (folder, *donors) for path in sorted(each.glob("*.arrow"))):
-        if path.name not in found and shards.FILE_NAME.fullmatch(path.name):
-            with contextlib.suppress(*shards.DAMAGE, *[OSError] * (path.parent != folder)):
-                if wanted.isdisjoint((shard := Shard(path)).keys):
-                    continue
-                # Damage must not return from a neighbour that shares the file.
-                if not repairing or path.parent == folder or shards.is_intact(path, shard.data):
-                    found[path.name] = shard
+        ours = path.parent == folder
+        if path.name in found or not shards.FILE_NAME.fullmatch(path.name):
+            continue
+        # A neighbour's file may vanish, or belong to someone else.
+        with contextlib.suppress(*shards.DAMAGE, *(() if ours else (OSError,))):
+            shard = Shard(path)
+            if shard.batch["#key"][0].as_py()[:KEY_PREFIX] not in prefixes:
+                continue
+            # Damage must not return from a neighbour that shares the file.
+            doubtful = repairing and not ours and not shards.is_intact(path, shard.data)
+            if not doubtful and not wanted.isdisjoint(shard.keys):
+                found[path.name] = shard
     kept: Kept = {}
     for shard in sorted(found.values(), key=lambda s: len(set(s.keys) - wanted), reverse=True):
         kept |= {key: (shard, row) for row, key in enumerate(shard.keys) if key in wanted}
@@ -89,13 +100,17 @@ def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -
     """Return a task for each row, with the kept values that its extractors need."""
     tasks = []
     for row in rows:
-        keys, values = job.keys[row], adopted.get(row, {})
+        keys, copied = job.keys[row], adopted.get(row, {})
         lacking = {name: key for name, key in keys.items() if key not in kept}
-        needs = {need for name in lacking.keys() - values for need in job.extractors[name].needs}
-        values |= {name: job.inputs[row][name] for name in needs & job.inputs[row].keys()}
-        for name in (needs | {"seconds"}) & (keys.keys() - lacking):
-            shard, at = kept[keys[name]]
-            values[name] = shard.view(name, at)
+        needs = {need for name in lacking.keys() - copied for need in job.extractors[name].needs}
+        known = dict(job.inputs[row])
+        for name, key in keys.items():
+            if key in kept:
+                put(known, name, kept[key][0].view(name, kept[key][1]))
+            elif name in copied:
+                put(known, name, copied[name])
+        # No more than this, since a task may be sent to a cluster.
+        values = {name: known[name] for name in known.keys() & {*needs, *lacking, "seconds"}}
         span = job.spans[row] if "audio" in needs else None
         try:
             if span and not job.stamps[span[0]]:
@@ -110,7 +125,12 @@ def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -
 
 
 def _compute(
-    job: Job, tasks: list[Task], folder: Path, workers: int | None, executor: Executor | None
+    job: Job,
+    tasks: list[Task],
+    kept: Kept,
+    folder: Path,
+    workers: int | None,
+    executor: Executor | None,
 ) -> list[str]:
     """Run the tasks, note their faults, and return the names of the new shards."""
     rates = {name: extractor.bytes_per_second for name, extractor in job.extractors.items()}
@@ -122,30 +142,31 @@ def _compute(
         )
     share = sum(task.seconds for task in tasks) / extracting.SHARD_SECONDS
     scale = max(1, max(share, needed / shards.SHARD_BYTES) * len(rates) / _MAX_SHARDS)
-    extraction = Extraction(job.extractors, folder, job.skip, scale)
+    old = dict.fromkeys(shard for shard, _ in kept.values())
+    schema = {name: replace(f, dtype=None) for shard in old for name, f in shard.schema.items()}
+    start = partial(Extraction, job.extractors, folder, job.skip, scale)
     remote = [task for task in tasks if task.span and executor]
     here = [task for task in tasks if not (task.span and executor)]
     with progress("Preparing", len(tasks)) as bar, contextlib.ExitStack() as stack:
         futures = []
         for chunk in _chunks(remote, scale * extracting.SHARD_SECONDS):
-            fresh = replace(extraction, names=[], faults={}, schema={})
-            futures.append((len(chunk), future := executor.submit(_run, fresh, chunk)))  # type: ignore[union-attr]
+            future = executor.submit(start(dict(schema)).run, chunk, 0)  # type: ignore[union-attr]
+            futures.append((len(chunk), future))
             stack.callback(future.cancel)
-        extraction.run(here, workers or None, bar.update)
+        names, faults = start(schema).run(here, workers or None, bar.update)
         for count, future in futures:
-            if extraction.faults and not job.skip:
+            if faults and not job.skip:
                 break
-            names, faults = future.result()
-            if absent := [name for name in names if not (folder / name).exists()]:
+            written, failed = future.result()
+            if absent := [name for name in written if not (folder / name).exists()]:
                 raise OSError(
                     f"A worker wrote {absent[0]}, but not here. Put out= on shared storage."
                 )
-            extraction.names += names
-            extraction.faults |= faults
+            names, faults = names + written, faults | failed
             bar.update(count)
-    for row in sorted(extraction.faults):
-        job.reject(row, extraction.faults[row])
-    return extraction.names
+    for row in sorted(faults):
+        job.reject(row, faults[row])
+    return names
 
 
 def _chunks(tasks: list[Task], seconds: float) -> list[list[Task]]:
@@ -155,18 +176,14 @@ def _chunks(tasks: list[Task], seconds: float) -> list[list[Task]]:
     return list(chunks.values())
 
 
-def _run(extraction: Extraction, tasks: list[Task]) -> tuple[list[str], dict[int, DataError]]:
-    extraction.run(tasks, workers=0)
-    return extraction.names, extraction.faults
-
-
-def _place(keys: list[bytes], kept: Kept, folder: Path, share: bool, workers: int | None) -> Part:
-    """Bring one field's values into the folder.
+def _place(
+    wanted: set[bytes], kept: Kept, folder: Path, share: bool, workers: int | None
+) -> tuple[list[str], dict[bytes, int]]:
+    """Bring one field's values into the folder. Return its shards, and each key's row in them.
 
     The cache shares whole shards by hard links. Elsewhere a shard that holds a value which is no
     longer wanted is copied without it, so that a removed row's data is really gone.
     """
-    wanted = set(keys)
 
     def bring(shard: Shard) -> tuple[str, list[bytes]]:
         rows = [row for row, key in enumerate(shard.keys) if key in wanted]
@@ -180,7 +197,7 @@ def _place(keys: list[bytes], kept: Kept, folder: Path, share: bool, workers: in
         name = shards.write_columns(folder, shard.batch.take(rows), shard.schema)
         return name, [shard.keys[row] for row in rows]
 
+    sources = sorted({kept[key][0] for key in wanted}, key=lambda shard: shard.path.name)
     with thread_pool(workers) as pool:
-        placed = dict(pool.map(bring, dict.fromkeys(kept[key][0] for key in keys)))
-    order = {key: row for row, key in enumerate(key for each in placed.values() for key in each)}
-    return list(placed), np.array([order[key] for key in keys])
+        placed = dict(pool.map(bring, sources))
+    return list(placed), {key: row for row, key in enumerate(chain(*placed.values()))}

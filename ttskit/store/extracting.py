@@ -1,6 +1,7 @@
 """Running extractors over clips, and writing their shards. This is what a cluster's workers run."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -34,20 +35,23 @@ class Task:
 
 @dataclass
 class Extraction:
-    """One run over some tasks, which leaves the names of its shards and the faults of its rows."""
+    """One run over some tasks."""
 
     extractors: Mapping[str, Extractor]
     folder: Path
     skip: bool  # go on after a fault
     scale: float = 1  # of a shard's usual size
-    names: list[str] = field(default_factory=list)
+    schema: dict[str, Field] = field(default_factory=dict)  # the shapes that values must have
     faults: dict[int, DataError] = field(default_factory=dict)
-    schema: dict[str, Field] = field(default_factory=dict)
 
     def run(
         self, tasks: Sequence[Task], workers: int | None, advance: Callable[[], Any] = lambda: None
-    ) -> "Extraction":
-        """Threads decode and extract, this one runs the models, and another writes."""
+    ) -> tuple[list[str], dict[int, DataError]]:
+        """Return the new shards' names, and each bad row's fault.
+
+        Threads decode and extract, this one runs the models, and another writes.
+        """
+        names: list[str] = []
         writing: list[Future[str]] = []
         with (
             ThreadPoolExecutor(1, "ttskit-writer") as writer,
@@ -55,9 +59,9 @@ class Extraction:
         ):
             for held in self._gather(results):
                 self._finish(held, advance)
-                self.names += [future.result() for future in writing]
+                names += [future.result() for future in writing]
                 if self.faults and not self.skip:
-                    return self
+                    return names, self.faults
                 good = [(task, values) for task, values in held if task.row not in self.faults]
                 writing = []
                 for name in self.extractors:
@@ -65,8 +69,8 @@ class Extraction:
                         keys, column = zip(*pairs)
                         arguments = {name: column}, {name: self.schema[name]}, keys
                         writing.append(writer.submit(shards.write_shard, self.folder, *arguments))
-            self.names += [future.result() for future in writing]
-        return self
+            names += [future.result() for future in writing]
+        return names, self.faults
 
     def _extract_all(self, tasks: Sequence[Task], workers: int | None) -> Any:
         yield from ((task, dict(task.values)) for task in tasks if not task.span)
@@ -90,7 +94,7 @@ class Extraction:
             if extractor.batch_size or not all(need in values for need in needs):
                 later.update(needs)
             else:
-                values[name] = extractor.compute(*(values[need] for need in needs))
+                put(values, name, extractor.compute(*(values[need] for need in needs)))
         return {key: v for key, v in values.items() if isinstance(key, str) or key in later}
 
     def _gather(self, results: Iterator[tuple[Task, Any]]) -> Iterator[list[tuple[Task, Values]]]:
@@ -127,14 +131,16 @@ class Extraction:
                     shape = ("T", *usual.shape) if usual.kind == "array" else ()
                     self.faults[task.row] = DataError(
                         f"{name!r} has the shape {value.shape}, and {shape} in an earlier clip. "
-                        "Make time the first axis, and the others the same in every clip."
+                        "Make time the first axis and the others the same in every clip, and "
+                        "change any cache_key."
                     )
         for _ in held:
             advance()
 
     def _compute(self, name: str, rows: list[tuple[Task, Values]]) -> None:
         extractor = self.extractors[name]
-        inputs = [[values[need] for _, values in rows] for need in _needs(extractor)]
+        # Copies, since a user's model may change its waves in place.
+        inputs = [[copy.copy(values[need]) for _, values in rows] for need in _needs(extractor)]
         try:
             batched = extractor.batch_size is not None
             found = extractor.compute(*inputs) if batched else [*map(extractor.compute, *inputs)]
@@ -147,7 +153,14 @@ class Extraction:
                 self._compute(name, [row])
             return
         for (_, values), value in zip(rows, found):
-            values[name] = value
+            put(values, name, value)
+
+
+def put(values: Values, name: str, value: Any) -> None:
+    """Add a field to a row's values, with its length if it has one."""
+    values[name] = value
+    if getattr(value, "ndim", 0):
+        values[f"{name}_length"] = len(value)
 
 
 def _needs(extractor: Extractor) -> list[Any]:

@@ -5,7 +5,8 @@ file, the stored features are taken over instead of being computed.
 """
 
 import contextlib
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from ttskit.store.shards import Shard, is_intact, read_manifest
 from ttskit.store.store import open_store, source_of
 
 _LABELS = ("speaker_id", "language_id", "tokens")
+# The settings in the recipe that a field depends on, if not on the mel's alone.
+_SETTINGS = {"seconds": (), "codes": (), "wave": ("sample_rate",), "mel": ("mel", "dtype")}
 
 
 def _old_stores(folders: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -56,46 +59,47 @@ def adopt(
     job: Job, recipe: Recipe, folders: Iterable[Path], rows: Sequence[int]
 ) -> dict[int, Item]:
     """Return the values that old stores hold for these rows, as views of their shards."""
-    adopted: dict[int, Item] = {}
+    adopted, wanted = defaultdict[int, Item](dict), defaultdict[Any, list[int]](list)
+    for row in rows:
+        wanted[job.spans[row]].append(row)
     for folder, manifest in _old_stores(folders if rows else ()):
-        old = manifest["recipe"]
-        if all(old[key] == recipe[key] for key in ("mel", "sample_rate", "dtype")):
-            with contextlib.suppress(DataError, OSError):  # a damaged store is computed again
-                wanted = {job.spans[row]: row for row in rows if row not in adopted}
-                adopted |= _adopt_from(folder, manifest, job, wanted)
+        old, fitting = manifest["recipe"], set()
+        for name, extractor in job.extractors.items():
+            same = all(old[key] == recipe[key] for key in _SETTINGS.get(name, ("mel",)))
+            if same and extractor.version == old["extractors"].get(name):
+                fitting.add(name)
+        with contextlib.suppress(DataError, OSError):  # a damaged store is computed again
+            for row, shard, at, valid in _find_unchanged(folder, manifest, job, wanted):
+                for name, extractor in job.extractors.items():
+                    if name in fitting and name in shard.schema and valid >= set(extractor.needs):
+                        adopted[row][name] = shard.view(name, at)
+                        valid.add(name)
     return adopted
 
 
-def _adopt_from(folder: Path, manifest: Any, job: Job, wanted: dict[Any, int]) -> Any:
+def _find_unchanged(
+    folder: Path, manifest: Any, job: Job, wanted: dict[Any, list[int]]
+) -> Iterator[tuple[int, Shard, int, set[str]]]:
+    """Yield each wanted row whose audio is as it was, its place, and all its unchanged inputs."""
     store, recipe = open_store(folder), manifest["recipe"]
     source: Any = source_of(store)
     as_json = [name for name, field in source.schema.items() if field.kind == "json"]
-    salt = digest_json(settings(recipe), as_json, None)
+    salt, text = digest_json(settings(recipe), as_json, None), recipe["text"] or {}
     columns = store.fields[: store.fields.index("seconds")]  # the features come after these
     index = Shard(folder / manifest["index"]["file"]).batch
     shards = [Shard(folder / entry["file"]) for entry in manifest["shards"]]
-    text = recipe["text"]
-    blank = bool(text and text["blank"])
-    intact: dict[Shard, bool] = {}
-    for i, (number, at) in enumerate(zip(index["#shard"].to_pylist(), index["#row"].to_pylist())):
+    intact = functools.cache(lambda shard: is_intact(shard.path, shard.data))
+    same_blanks = text.get("blank") == (job.tokenizer and job.tokenizer.blank)
+    files = {span[0] for span in wanted}
+    for i in np.flatnonzero([path in files for path in store["audio"]]):
+        shard, at = shards[index["#shard"][i].as_py()], index["#row"][i].as_py()
         item = {name: source.values(name, np.array([i]))[0] for name in columns}
+        ids = item["tokens"][1::2] if text.get("blank") else item["tokens"] if text else ()
+        symbols = tuple(text["symbols"][each] for each in ids)
         times = (None if np.isnan(t := item.get(key, np.nan)) else t for key in ("start", "end"))
-        if (row := wanted.get((item["audio"], *times))) is None:
-            continue
-        shard, ids = shards[number], item["tokens"][blank :: 1 + blank] if text else ()
-        timing = job.inputs[row]["timing"] if "durations" in recipe["extractors"] else None
-        inputs = {"symbols": tuple(text["symbols"][i] for i in ids), "timing": timing}
-        if _hash(salt, item, inputs, Counter()) != shard.batch["#source"][at].as_py():
-            continue
-        if shard not in intact:
-            intact[shard] = is_intact(shard.path, shard.data)
-        # The hash vouches for the audio and the timing; the text may have been edited since.
-        same = inputs["symbols"] == job.inputs[row]["symbols"] and blank == bool(
-            job.tokenizer and job.tokenizer.blank
-        )
-        valid = {"audio", "rate", "timing", *["symbols"] * same}
-        for name, extractor in job.extractors.items():
-            made = name in store.fields[len(columns) :] and valid.issuperset(extractor.needs)
-            if made and extractor.version == recipe["extractors"].get(name) and intact[shard]:
-                valid.add(name)
-        yield row, {name: shard.view(name, at) for name in valid & job.extractors.keys()}
+        for row in wanted.get((item["audio"], *times), ()):
+            timing = job.inputs[row]["timing"] if "durations" in recipe["extractors"] else None
+            found = _hash(salt, dict(item), {"symbols": symbols, "timing": timing}, Counter())
+            if found == shard.batch["#source"][at].as_py() and intact(shard):
+                same_text = same_blanks and symbols == job.inputs[row]["symbols"]
+                yield row, shard, at, {"audio", "rate", "timing", "mel_length", *["symbols"] * same_text}

@@ -47,7 +47,7 @@ class MappedStore:
             except (*DAMAGE, OSError) as error:
                 raise DataError(f"{index_path} is damaged ({error}). {_REPAIR}") from None
             self.fields: Schema = (
-                _common(self.fields, index.schema, folder) if indexes else index.schema
+                _common(self.fields, index.schema, folder, manifest) if indexes else index.schema
             )
             indexes.append(index.batch)
             numbers.append(found)
@@ -145,13 +145,15 @@ def _find_shards(index: Shard, first: int, count: int) -> dict[str, np.ndarray]:
     return {name: found.get(f"#shard:{name}", found["#shard"]) for name in index.schema}
 
 
-def _common(ours: Schema, theirs: Schema, folder: Path) -> Schema:
+def _common(ours: Schema, theirs: Schema, folder: Path, manifest: Any) -> Schema:
     """Return the fields that two stores share. Only a corpus's further columns may differ."""
     common = {name: field for name, field in ours.items() if theirs.get(name) == field}
     if differing := [name for name in ours | theirs if name not in common]:
         problem = f"{folder} differs from the stores before it in the fields {differing}"
-        if not common or STANDARD_FIELDS.intersection(differing):
-            raise DataError(f"{problem}, so they do not join. Make it with the same options.")
+        computed = STANDARD_FIELDS.union(manifest["recipe"].get("extractors") or ())
+        if not common or computed.intersection(differing):
+            fix = "Make it with the same options, and have a Feature give one type"
+            raise DataError(f"{problem}, so they do not join. {fix}.")
         warnings.warn(f"{problem}, which the joined store leaves out.", stacklevel=4)
     return common
 

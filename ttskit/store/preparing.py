@@ -137,10 +137,11 @@ def prepare(
 
 
 def _first_rate(corpus: Corpus, skip: bool) -> int:
-    for row in range(len(corpus) - 1 if skip else 0):
+    """Return the sample rate of the first row, or with `skip` of the first that can be read."""
+    for row in range(len(corpus)) if skip else ():
         with contextlib.suppress(DataError):
             return corpus.load_audio(row)[1]
-    return corpus.load_audio(-1 if skip else 0)[1]
+    return corpus.load_audio(0)[1]
 
 
 def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
@@ -178,7 +179,8 @@ def _update(
     with claim(folder) as ours:
         if (old := ours.manifest) and out is not None:
             base = old["recipe"]  # a named folder's tables go on from those already there
-            base = base if not like else like if differences(base, like) else merge(like, base)
+            if like:
+                base = like if differences(base, like) else merge(like, base)
             recipe = job.learn_tables(fixed, base)
             if not overwrite:  # a field may be added, since that loses nothing
                 added = recipe["extractors"] | old["recipe"].get("extractors", {})
@@ -189,7 +191,8 @@ def _update(
             blank, notes["aligner"] = job.extractors["durations"].settings, saved
             job.extractors["durations"] = learnt_durations(saved, resolve_mel(recipe), blank)
         job.find_keys(recipe)
-        notes["sources"] = digest = digest_json(recipe, rows, job.digest_keys(), job.faults)
+        fields = [(each.field.pad, each.field.axis) for each in job.extractors.values()]
+        notes["sources"] = digest = digest_json(recipe, fields, rows, job.digest_keys(), job.faults)
         if old and old.get("sources") == digest:
             current: Path | None = folder
         else:

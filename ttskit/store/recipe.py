@@ -34,7 +34,7 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
                 f"{name}[{i}]: {x!r} and {y!r}" for i, (x, y) in enumerate(zip(a, b)) if x != y
             )
             found += list(clashes)[:1]
-        elif a != b and not _is_table(name):
+        elif a != b and (a == a or b == b) and not _is_table(name):  # NaN can be a pad value
             found.append(f"{name}: {a!r} and {b!r}")
     return found
 

@@ -18,12 +18,13 @@ from ttskit.corpus.table import at_row, spans_of
 from ttskit.errors import DataError
 from ttskit.features import extractors as built_in
 from ttskit.features.durations import Timings
-from ttskit.features.extractors import Extractor
+from ttskit.features.extractors import NO_KEY, Extractor
 from ttskit.features.text import Tokenizer, extend, inherit, split_text, to_recipe, tokenizer
 from ttskit.fields import STANDARD_FIELDS, Item
 from ttskit.parallel import progress
 from ttskit.store.recipe import Recipe
 
+KEY_PREFIX = 4  # bytes
 _SAMPLE = 16  # headers of each kind of file, from which the others' lengths are estimated
 
 
@@ -122,7 +123,12 @@ class Job:
         ids = {c: {n: i for i, n in enumerate(recipe[f"{c}s"])} for c in ("speaker", "language")}
         names = {column: self.corpus[column] for column in ids}
         salts = {
-            name: digest_json(name, each.key, each.version == "?" and uuid.uuid4()).encode()
+            name: digest_json(name, each.key, each.version == NO_KEY and uuid.uuid4()).encode()
+            for name, each in self.extractors.items()
+        }
+        # A key starts with its extractor's hash, so that others' shards are quickly passed over.
+        prefixes = {
+            name: bytes.fromhex(digest_json(salts[name].hex(), each.field.dtype))[:KEY_PREFIX]
             for name, each in self.extractors.items()
         }
         for row, inputs in self.inputs.items():
@@ -139,7 +145,8 @@ class Job:
             keys: Any = _keys(inputs) | {"audio": (span, self.stamps[span[0]]), "rate": None}
             for name, extractor in self.extractors.items():
                 made_from = ascii([keys[need] for need in extractor.needs]).encode()
-                keys[name] = hashlib.blake2b(salts[name] + made_from, digest_size=16).digest()
+                digest = hashlib.blake2b(salts[name] + made_from, digest_size=12).digest()
+                keys[name], keys[f"{name}_length"] = prefixes[name] + digest, digest
             self.labels[row], self.keys[row] = labels, {name: keys[name] for name in salts}
 
     def digest_keys(self) -> str:

@@ -259,7 +259,8 @@ def _unify(folder: Path, names: Sequence[str], model: Schema) -> list[str]:
     schema = dict(found[0])
     for key, field in schema.items():
         if len(shapes := {(each[key].kind, each[key].shape) for each in found}) > 1:
-            raise DataError(f"The steps of {key!r} have the shapes {sorted(shapes)}. Give it one.")
+            fix = "Give it one, and change any cache_key"
+            raise DataError(f"The steps of {key!r} have the shapes {sorted(shapes)}. {fix}.")
         if field.dtype:
             types = {each[key].dtype for each in found}
             if "int" in field.dtype and "int" in str(model.get(key, field).dtype):

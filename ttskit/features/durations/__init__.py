@@ -68,12 +68,12 @@ def count_frames(
     blank: str | None,
     timing: Timing,
     symbols: Sequence[str],
-    features: np.ndarray,
+    total: int,
     seconds: float,
     wave: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return an int64 duration for each symbol and any `blank`; they sum to the mel's frames."""
-    total, frame_rate = len(features), mel.sample_rate / mel.hop_length
+    """Return an int64 duration for each symbol and any `blank`; they sum to `total` frames."""
+    frame_rate = mel.sample_rate / mel.hop_length
     if blank is not None:
         symbols = [blank, *(each for symbol in symbols for each in (symbol, blank))]
     if isinstance(timing.ends, CTCAligner):
@@ -108,13 +108,13 @@ def count_frames(
 def count_learnt_frames(
     aligner: hmm.Aligner, mel: MelConfig, blank: str | None, *clips: list[Any]
 ) -> list[np.ndarray]:
-    """`count_frames` for lists of symbols, mels, seconds and waves, which align faster together."""
-    symbols, features, seconds, waves = clips
+    """`count_frames` for lists of symbols, frames, seconds and waves, which align faster together."""
+    symbols, frames, seconds, waves = clips
     examples = [hmm.make_example(*pair, LEARNT_RATE) for pair in zip(symbols, waves)]
     timings = (
         Timing(found.ends, list(s)) for found, s in zip(aligner.align_all(examples), symbols)
     )
-    return [count_frames(mel, blank, *clip) for clip in zip(timings, symbols, features, seconds)]
+    return [count_frames(mel, blank, *clip) for clip in zip(timings, symbols, frames, seconds)]
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,8 @@ def _open_folder(folder: Path, corpus: Corpus) -> Timings:
             files[unicodedata.normalize("NFC", name)].append(path)
     if not files:
         raise DataError(
-            f"durations={str(folder)!r} is neither 'learn', 'ctc', a column of the corpus, nor a "
-            "folder with .TextGrid or .npy files."
+            f"durations={str(folder)!r} is neither 'learn', 'ctc', a column of the corpus, "
+            "nor a folder with .TextGrid or .npy files."
         )
     ids, audio = corpus["id"], corpus["audio"]
 
