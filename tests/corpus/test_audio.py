@@ -1,13 +1,16 @@
 import io
 import pickle
+import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ttskit.corpus import audio
+from ttskit.corpus import audio, sources
 
 
 def tone(rate=22050, seconds=1):
@@ -123,8 +126,9 @@ def test_a_variable_rate_mp3_without_its_index_is_read_to_the_end(save):
 def test_segments(save):
     source = save(encode(tone(), subtype="FLOAT"))
     np.testing.assert_allclose(audio.load(source, start=0.2, end=0.6)[0], tone()[4410:13230], 1e-6)
-    assert len(audio.load(source, start=0.5, end=1.01)[0]) == 11025  # a rounded end
-    for times in {"end": 1.5}, {"start": 2}, {"start": 0.5, "end": 0.4}, {"start": -1}:
+    for end in 1.01, 1.4, 1.5:  # cut, as Kaldi does
+        assert len(audio.load(source, start=0.5, end=end)[0]) == 11025
+    for times in {"end": 1.51}, {"start": 2}, {"start": 0.5, "end": 0.4}, {"start": -1}:
         assert refusal(source, **times).kind == "bad segment"
 
 
@@ -161,3 +165,84 @@ def test_a_damaged_header_gives_audio_or_an_audio_error(tmp_path_factory, format
         assert np.isfinite(audio.load(str(path))[0]).all()
     except audio.AudioError as error:
         assert "fuzz.wav" in str(error)
+
+
+def test_a_plain_wav_gives_libsndfiles_samples_whatever_follows_them(save):
+    noise = np.random.default_rng(0).uniform(-1, 1, (999, 2))
+    source = save(encode(noise) + b"LIST\4\0\0\0INFO")
+    expected = soundfile.read(source, dtype="float32")[0]
+    np.testing.assert_array_equal(audio.decode(source).samples, expected)
+    np.testing.assert_array_equal(audio.decode(source, start=0.02).samples, expected[441:])
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "MP3"])
+def test_one_channel_of_a_recording(save, format):
+    source = save(encode(np.stack([tone(), -tone()], 1), format=format), f"a.{format}")
+    both = audio.decode(source).samples
+    for channel in 0, 1:
+        side = f"{source}#channel={channel}"
+        np.testing.assert_array_equal(audio.load(side)[0], both[:, channel])
+        np.testing.assert_array_equal(audio.load(side, start=0.2)[0], both[4410:, channel])
+        assert (audio.measure(side), audio.source_file(side)) == ((22050, 22050, 1), source)
+    assert "it has 2, counted from 0" in str(refusal(f"{source}#channel=2"))
+
+
+def test_the_decoder_says_nothing_of_an_mp3s_tag(save, capfd):
+    comment = b"COMM\0\0\0\4\0\0\0eng"  # with no text, as some taggers write it
+    data = encode(tone(), format="MP3")
+    tagged = save(b"ID3\3\0\0\0\0\0\x0e" + comment + data, "a.mp3")
+    np.testing.assert_array_equal(audio.load(tagged)[0], audio.load(save(data, "b.mp3"))[0])
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("ending", ["aac", "mp4", "webm"])
+def test_real_containers_hold_the_same_reading_as_the_mp3(data, save, ending):
+    pytest.importorskip("av")
+    source = save((data / "containers" / f"p001.{ending}").read_bytes(), "misnamed.wav")
+    wave, rate = audio.load(source)
+    assert audio.measure(source) == (len(wave), 44100, 2) and not audio.decode(source).streamed
+    assert len(wave) / rate == pytest.approx(9.013, abs=0.05)
+    ours, theirs = wave[44100:88200], soundfile.read(data / "containers/p001.mp3")[0].mean(1)
+    gain = np.correlate(theirs[41000:91300], ours).max() / np.dot(ours, ours)  # at the best lag
+    assert gain == pytest.approx(1, abs=0.1)
+    np.testing.assert_array_equal(audio.load(source, start=5, end=6)[0], wave[5 * rate : 6 * rate])
+    assert refusal(source, start=8, end=10).kind == "bad segment"
+
+
+@pytest.mark.parametrize("ending", ["mp4", "webm"])
+def test_half_a_container_is_never_read_as_a_clip(data, save, ending):
+    pytest.importorskip("av")
+    half = (data / "containers" / f"p001.{ending}").read_bytes()[:30_000]
+    assert refusal(save(half)).kind in ("truncated", "undecodable")
+
+
+def test_a_missing_pyav_is_named(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "pip install av" in str(refusal(save(b"\0\0\0\x1cftypM4A ", "a.m4a")))
+
+
+@pytest.mark.parametrize(
+    "array, expected",
+    [
+        ([0.5, -0.25, 0.0], [[0.5], [-0.25], [0]]),
+        ([16384, -8192, 0], [[0.5], [-0.25], [0]]),
+        ([[0.5, -0.25, 0.0], [0.0, 0.5, 1.0]], [[0.5, 0], [-0.25, 0.5], [0, 1]]),
+    ],
+)
+def test_a_parquet_cell_of_samples(tmp_path, array, expected):
+    cells = [None, {"path": "a.wav", "array": array, "sampling_rate": 8000}]
+    pq.write_table(pa.table({"audio": cells}), path := tmp_path / "a.parquet")
+    clip = audio.decode(f"{path}#audio:1")
+    assert (clip.samples.tolist(), clip.rate) == (expected, 8000)
+    assert refusal(f"{path}#audio:0").kind == "empty"
+
+
+def test_a_large_parquet_row_group_is_never_held_whole(tmp_path, monkeypatch):
+    cells = [{"bytes": encode(np.full(5000, i / 256))} for i in range(200)]
+    options = {"use_dictionary": False, "write_batch_size": 1, "data_page_size": 2**14}
+    pq.write_table(pa.table({"audio": cells}), path := tmp_path / "a.parquet", **options)
+    monkeypatch.setattr(sources, "_MAX_HELD", 50_000)
+    before = pa.total_allocated_bytes()
+    for row in 0, 150, 149, 3, 199, 198:
+        assert audio.load(f"{path}#audio:{row}")[0][0] == row / 256
+        assert pa.total_allocated_bytes() - before < 2**20 + 1_000_000  # a buffer, and half of it

@@ -1,39 +1,27 @@
-"""Decoding and resampling. A source is a file's path, or `FILE.parquet#COLUMN:ROW`."""
+"""Decoding and resampling: a whole source, its segments in one pass, or its blocks in turn."""
 
-import io
+import copy
 import os
-import re
-import stat
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 
-from ttskit.errors import DataError
-from ttskit.files import URL
+from ttskit.corpus.decoders import UNKNOWN, explained, open_decoder, truncated
+from ttskit.corpus.sources import AudioError, parse, source_file
 
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
-EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", ".m4a")
-_OVERRUN = 0.1  # seconds by which a segment's rounded end may pass its recording's
-_PLACEHOLDER = 2_000_000_000  # programs that write to a pipe declare this many bytes, or more
-# How libsndfile's log reports a file that ends early: WAV, AIFF, AU, RF64 and W64.
-_SHORTFALL = re.compile(r"(?:data|SSND|Data Size|Riff size|riff) +: (\d+) \(should be (\d+)\)")
-_PARQUET_ROW = re.compile(r"(.*\.parquet)#(.+):(\d+)", re.IGNORECASE)
-_parquet_lock = threading.Lock()
-
-
-class AudioError(DataError):
-    """Audio that cannot be used. `kind` is one of "missing", "unreadable", "empty",
-    "undecodable", "truncated", "non-finite", "too long", "bad segment" and "channels cancel"."""
-
-    def __init__(self, message: str, kind: str = "undecodable") -> None:
-        super().__init__(message)
-        self.kind = kind
+_BY_PYAV = (".m4a", ".aac", ".mp4", ".webm")
+EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", *_BY_PYAV)
+_OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
+_BLOCK = 2**18  # samples
+_LOSSLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the subtypes in which a seek is exact
+_FAR = 300  # seconds that `decode` would rather jump than decode
+_RUN_UP = 2**20  # samples decoded after a jump: more than an Ogg page or MP3's bit reservoir
+_WORTH_KEEPING = 60  # seconds decoded, after which a recording stays open for the next call
 
 
 @dataclass(frozen=True)
@@ -61,203 +49,203 @@ class Clip:
         return mix
 
 
-def source_file(source: str) -> str:
-    """Return the file on disk that holds a source."""
-    row = _PARQUET_ROW.fullmatch(source)
-    return row[1] if row else source
+class _Recording:
+    """An open source that is read forwards, and holds only the latest segment.
 
+    After a seek, a lossy decoder gives other samples than in a whole decode, and MP3's prints
+    errors. So what lies before a segment is decoded and dropped, unless the format is lossless.
+    """
 
-@lru_cache(maxsize=4)
-def _row_group(path: str, modified: int, column: str, group: int) -> Any:
-    import pyarrow.parquet as pq
+    def __init__(self, source: str) -> None:
+        self.source, self.address = source, parse(source)
+        with explained(source), ExitStack() as stack:
+            self.decoder = decoder = open_decoder(source, self.address, stack)
+            if (self.address.channel or 0) >= decoder.channels:
+                raise AudioError(
+                    f"{source} names a channel that the recording lacks: it has "
+                    f"{decoder.channels}, counted from 0. Correct the channel.",
+                    "bad segment",
+                )
+            self.close = stack.pop_all().close
+        self.channels = decoder.channels if self.address.channel is None else 1
+        self.seeks = decoder.seek is not None and decoder.subtype.startswith(_LOSSLESS)
+        self.position = 0  # the decoder's next sample
+        self.held = np.empty((0, self.channels), np.float32)  # the samples just before it
+        self.failure: AudioError | None = None
+        self.jumped = False
 
-    with pq.ParquetFile(path) as file:
-        return file.read_row_group(group, columns=[column], use_threads=False).column(0)
+    def read(self, count: int) -> np.ndarray:
+        """Return about `count` more samples, or none at the end."""
+        if self.failure:
+            raise copy.copy(self.failure)
+        count = min(count, self.decoder.length - self.position)
+        try:
+            with explained(self.source):
+                block = self.decoder.read(count) if count > 0 else self.held[:0]
+            if count > 0 and not len(block) and self.decoder.length < UNKNOWN:
+                sizes = f"{self.decoder.length} samples and holds {self.position}"
+                raise truncated(self.source, f"it declares {sizes}")
+        except AudioError as error:
+            self.failure = copy.copy(error)  # the decoder's place is lost
+            raise
+        self.position += len(block)
+        channel = self.address.channel
+        return block if channel is None or not len(block) else block[:, [channel]]
 
+    def seek(self, sample: int) -> None:
+        assert self.decoder.seek is not None
+        with explained(self.source):
+            self.decoder.seek(sample)
+        self.position, self.held = sample, self.held[:0]
 
-@lru_cache(maxsize=1024)
-def _group_starts(path: str, modified: int) -> np.ndarray:
-    import pyarrow.parquet as pq
+    def jump(self, start: float) -> None:
+        """Seek to well before a far segment of an MP3 or Vorbis file, in which errors die away."""
+        sample = round(start * self.decoder.rate) - _RUN_UP
+        far = self.position + _FAR * self.decoder.rate < sample < self.decoder.length
+        if far and self.decoder.subtype in ("MPEG_LAYER_III", "VORBIS"):
+            self.seek(sample)
+            self.jumped = True
 
-    groups = pq.read_metadata(path)
-    return np.cumsum([0, *(groups.row_group(i).num_rows for i in range(groups.num_row_groups))])
+    def between(self, first: int, last: int) -> np.ndarray:
+        """Return the samples from `first` to `last`, as far as there are any."""
+        if self.seeks and first > self.position:
+            self.seek(first)
+        blocks = [self.held[first - self.position + len(self.held) :]]
+        at_once = first <= self.position and self.decoder.length < UNKNOWN
+        while (at := self.position) < last:
+            if not len(block := self.read(last - at if at_once else min(last - at, _BLOCK))):
+                break
+            if self.position > first:
+                blocks.append(block[max(first - at, 0) :])
+        blocks = [block for block in blocks if len(block)] or blocks
+        self.held = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        return self.held[: last - first]
 
-
-def _embedded(path: str, column: str, row: int) -> bytes:
-    modified = os.stat(path).st_mtime_ns
-    with _parquet_lock:  # threads that want the same group wait for it, and read it once
-        starts = _group_starts(path, modified)
-        group = int(np.searchsorted(starts, row, side="right")) - 1
-        cell = _row_group(path, modified, column, group)[row - int(starts[group])].as_py()
-    return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
-
-
-@cache
-def _reader() -> Any:
-    import soundfile
-
-    class Reader(soundfile.SoundFile):
-        def seekable(self) -> bool:
-            return False  # or soundfile seeks after each read, which fails on a streamed FLAC
-
-    return Reader
-
-
-def _mend_header(source: str, data: bytes | None) -> bytes | None:
-    """Return a streamed WAV or MP3 in a form that libsndfile reads to its end, else None."""
-    with open(source, "rb") if data is None else io.BytesIO(data) as file:
-        head = file.read(4096)
-        if head.startswith(b"RIFF"):
-            size = head.find(b"data", 12) + 4
-            if (
-                size < 4
-                or head[size : size + 4] != bytes(4)
-                or head[size + 4 : size + 8] == b"LIST"
-            ):
-                return None
-            return head[:size] + b"\xff" * 4 + head[size + 4 :] + file.read()
-        if not re.match(rb"ID3|\xff[\xe0-\xff]", head):
-            return None
-        tag = sum(b << 7 * i for i, b in enumerate(head[9:5:-1])) + 10 if head[0] != 255 else 0
-        file.seek(tag)
-        frames = file.read(2048)
-        if re.search(rb"Xing|Info|^fLaC", frames):
-            return None
-        # With no such frame the length is guessed from the file's size, and reading stops at
-        # the guess. An empty tag in front makes the guess too long, which is harmless.
-        frames += file.read()
-        pad = min(20 * len(frames), 2**26)
-        return b"ID3\3\0\0" + bytes(pad >> s & 127 for s in (21, 14, 7, 0)) + bytes(pad) + frames
-
-
-def _read(file: Any, count: int) -> np.ndarray:
-    if file.subtype != "PCM_16":
-        return file.read(count, "float32", always_2d=True)
-    # The same values, but NumPy scales them over twice as fast as libsndfile does.
-    return np.multiply(file.read(count, "int16", always_2d=True), 2**-15, dtype=np.float32)
-
-
-def _truncated(source: str, evidence: str) -> AudioError:
-    return AudioError(f"{source} is truncated: {evidence}. Copy it again.", "truncated")
-
-
-def _check_file(source: str) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        if stat.S_ISREG(os.stat(source_file(source)).st_mode):
-            return
-    problem = f"no audio file at {source or 'an empty path'}. Correct the path (letter case counts)"
-    if re.match(URL, source):
-        problem = f"{source} is a URL, and only local files are read. Download or mount the audio"
-    raise AudioError(
-        f"{problem}, or give read_corpus the folder that holds the audio as root=.", "missing"
-    )
-
-
-@contextmanager
-def _open(source: str) -> Iterator[tuple[Any, bool]]:
-    """Yield an open sound file, and whether its header lacks the length."""
-    row = _PARQUET_ROW.fullmatch(source)
-    try:
-        _check_file(source)
-        data = _embedded(row[1], row[2], int(row[3])) if row else None
-        if not (os.path.getsize(source) if data is None else data):
-            raise AudioError(f"{source} is empty audio (0 bytes). Copy it again.", "empty")
-        mended = _mend_header(source, data)
-        data = mended or data
-        with _reader()(io.BytesIO(data) if data else source) as file:
-            streamed, log = bool(mended) or file.frames >= 2**62, file.extra_info
-            if sizes := _SHORTFALL.search(log):
-                declared, present = int(sizes[1]), int(sizes[2])
-                streamed = declared >= _PLACEHOLDER
-                if not streamed and declared > present + 1:
-                    raise _truncated(source, f"it declares {declared} bytes and holds {present}")
-            unfinished = "lacks an end-of-stream" in log and "Junk after the last page" in log
-            if file.format == "OGG" and (unfinished or streamed):  # by libsndfile's version
-                raise _truncated(source, "its last Ogg page is cut short")
-            yield file, streamed
-    except AudioError:
-        raise
-    except (RuntimeError, OSError, ValueError, TypeError, LookupError) as error:
-        cause = str(getattr(error, "error_string", error)).rstrip(".")
-        if getattr(error, "errno", None) or "system error" in cause.lower():
-            cause = getattr(error, "strerror", cause)
-            message = (
-                f"{source} cannot be read: {cause}. Check the disk and the file's permissions."
+    def cut(self, start: float | None, end: float | None) -> Clip:
+        """Return a segment that starts no earlier than the one before."""
+        rate, length = self.decoder.rate, self.decoder.length
+        first = round(min(max((start or 0) * rate, -1), length))
+        last = length if end is None else round(min(max(end * rate, 0), length))
+        limit = min(MAX_SECONDS * rate, MAX_SAMPLES // self.decoder.channels)
+        samples, count = self.held[:0], last - first
+        if 0 <= first < last and (count <= limit or length == UNKNOWN):
+            samples = self.between(first, min(last, first + limit + 1))
+            count = len(samples)
+            length = self.position if self.position < min(last, first + limit) else length
+        if count > limit and first >= 0:
+            raise AudioError(
+                f"{self.source} lasts longer than {limit / rate:,.0f} s, the limit for one clip. "
+                "Cut it into utterances, with tk.segment or with `start` and `end` columns.",
+                "too long",
             )
-            raise AudioError(message, "unreadable") from error
-        if "lost sync" in cause:
-            raise _truncated(source, "its FLAC stream breaks off") from error
-        raise AudioError(
-            f"{source} cannot be decoded ({cause}). Save it as WAV, FLAC, Ogg or MP3."
-        ) from error
+        if length and (not len(samples) or (end or 0) > length / rate + _OVERRUN):
+            lasts = f" lasts {length / rate:.3f} s, so it" if length < UNKNOWN else ""
+            raise AudioError(
+                f"{self.source}{lasts} has no segment from start={start} to end={end}. "
+                "Correct the times, which are in seconds.",
+                "bad segment",
+            )
+        # A segment is copied, since the next one may overlap it.
+        return self.clip(samples if start is None and end is None else samples.copy())
+
+    def clip(self, samples: np.ndarray) -> Clip:
+        source, about = self.source, self.decoder
+        if not len(samples):
+            raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
+        if not about.subtype.startswith("PCM") and not np.isfinite(samples).all():
+            raise AudioError(
+                f"{source} holds samples that are not finite (NaN or infinity). Export it again.",
+                "non-finite",
+            )
+        return Clip(source, samples, about.rate, about.format, about.subtype, about.streamed)
 
 
-def measure(source: str) -> tuple[int, int, int]:
-    """Return a source's samples, rate and channels, from its header if that gives them."""
-    with _open(source) as (file, streamed):
-        if file.frames and not streamed:
-            return file.frames, file.samplerate, file.channels
-    clip = decode(source)
-    return len(clip.samples), clip.rate, clip.samples.shape[1]
+# Lossy recordings that were left part-way, by process, source, size and time of change. A later
+# call goes on from there, so that segments taken in order cost one pass over any number of calls.
+_kept: dict[tuple[int, str, int, int], _Recording] = {}
+_kept_lock = threading.Lock()
+
+
+def _key(source: str) -> tuple[int, str, int, int]:
+    try:
+        status = os.stat(source_file(source))
+    except (OSError, ValueError):
+        return 0, source, 0, 0  # opening it gives the full error
+    return os.getpid(), source, status.st_size, status.st_mtime_ns
+
+
+def _resume(key: tuple[int, str, int, int], start: float) -> _Recording:
+    with _kept_lock:
+        kept = _kept.get(key)
+        if kept and kept.position - len(kept.held) <= round(start * kept.decoder.rate):
+            return _kept.pop(key)
+    return _Recording(key[1])
+
+
+def _leave(key: tuple[int, str, int, int], recording: _Recording) -> None:
+    decoder = recording.decoder
+    part_way = _WORTH_KEEPING * decoder.rate < recording.position < decoder.length
+    if not part_way or recording.seeks or recording.jumped or recording.failure:
+        recording.close()
+        return
+    with _kept_lock:
+        if key in _kept or len(_kept) >= 4:
+            _kept.pop(key if key in _kept else next(iter(_kept))).close()
+        _kept[key] = recording
+
+
+def decode_segments(
+    source: str, times: Iterable[tuple[float | None, float | None]], *, jump: bool = False
+) -> Generator[Clip | AudioError, None, None]:
+    """Yield each segment of a source, or its error. `times` are in the order of their starts.
+
+    The samples are those of a whole decode. With `jump`, a segment over five minutes further on
+    in an MP3 is reached by seeking, which is far quicker, and is right to within float rounding.
+    """
+    key, recording = _key(source), None
+    try:
+        for start, end in times:
+            try:
+                if recording and recording.seeks and recording.failure:
+                    recording.close()  # a seek may get past the damage
+                    recording = None
+                recording = recording or _resume(key, start or 0)
+                if jump:
+                    recording.jump(start or 0)
+                yield recording.cut(start, end)
+            except AudioError as error:
+                yield error.with_traceback(None)
+    finally:
+        if recording:
+            _leave(key, recording)
 
 
 def decode(source: str, *, start: float | None = None, end: float | None = None) -> Clip:
     """Return all channels of a source, or of its part from `start` to `end` seconds."""
-    with _open(source) as (file, streamed):
-        rate, first = file.samplerate, round((start or 0) * file.samplerate)
-        wanted = (file.frames if end is None else min(round(end * rate), file.frames)) - first
-        limit = min(MAX_SECONDS * rate, MAX_SAMPLES // file.channels)
-        blocks, count = [], 0
-        if wanted > limit and (not streamed or file.format == "WAV"):  # the length is known
-            count = wanted
-        elif first < 0:
-            wanted = 0
-        elif wanted > 0:
-            if first:
-                file.seek(first)
-            step = 2**20 // file.channels if streamed else wanted
-            while count < min(wanted, limit + 1):
-                if not len(block := _read(file, min(step, wanted - count))):
-                    break
-                blocks.append(block)
-                count += len(block)
-    if count > limit:
-        raise AudioError(
-            f"{source} lasts longer than {limit / rate:,.0f} s, the limit for one clip. "
-            "Cut it into utterances with `start` and `end` columns.",
-            "too long",
-        )
-    if count < wanted and not streamed:
-        raise _truncated(source, f"it declares {file.frames} samples and holds {first + count}")
-    length = (first + count if streamed else file.frames) / rate
-    if length and (not count or (end or 0) > length + _OVERRUN):
-        raise AudioError(
-            f"{source} lasts {length:.3f} s, so it has no segment from start={start} to "
-            f"end={end}. Correct the times, which are in seconds.",
-            "bad segment",
-        )
-    if not count:
-        raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
-    samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    if not file.subtype.startswith("PCM") and not np.isfinite(samples).all():
-        raise AudioError(
-            f"{source} holds samples that are not finite (NaN or infinity). Export it again.",
-            "non-finite",
-        )
-    return Clip(source, samples, rate, file.format, file.subtype, streamed)
+    if start is None and end is None:
+        with closing(_Recording(source)) as recording:
+            return recording.cut(None, None)
+    (result,) = decode_segments(source, [(start, end)], jump=True)
+    if isinstance(result, AudioError):
+        raise result
+    return result
 
 
 def stream(source: str) -> Iterator[Clip]:
     """Yield a recording of any length in consecutive blocks, which join to its whole decode."""
-    with _open(source) as (file, streamed):
-        count = 0
-        while len(block := _read(file, min(2**18, file.frames - count))):
-            count += len(block)
-            yield Clip(source, block, file.samplerate, file.format, file.subtype, streamed)
-    if count < file.frames and not streamed:
-        raise _truncated(source, f"it declares {file.frames} samples and holds {count}")
-    if not count:
-        raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
+    with closing(_Recording(source)) as recording:
+        yield recording.clip(recording.read(_BLOCK))
+        while len(block := recording.read(_BLOCK)):
+            yield recording.clip(block)
+
+
+def measure(source: str) -> tuple[int, int, int]:
+    """Return a source's samples, rate and channels, from its header if that gives them."""
+    with closing(_Recording(source)) as recording:
+        length = recording.decoder.length
+    if not 0 < length < UNKNOWN:
+        length = sum(len(block.samples) for block in stream(source))
+    return length, recording.decoder.rate, recording.channels
 
 
 def load(

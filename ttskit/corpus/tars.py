@@ -3,10 +3,10 @@
 import os
 import posixpath
 import re
-import tarfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BufferedReader
 
 from ttskit.errors import DataError
 from ttskit.files import StrPath
@@ -15,7 +15,9 @@ Index = dict[str, tuple[int, int]]  # a member's name: its offset and size, in b
 
 _MAX_CACHED = 2**20  # members over all cached indexes, about 200 MB
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
-_indexes: dict[tuple[str, int, int], Index] = {}  # the least recently used comes first
+_PAX_RECORD = re.compile(rb"^\d+ (path|linkpath|size)=(.*)", re.MULTILINE)
+_ZEROS = bytes(512)
+_indexes: dict[tuple[str, int, int], Index | str] = {}  # the least recently used comes first
 _lock = threading.Lock()
 
 
@@ -28,31 +30,66 @@ def plain_name(name: str) -> str:
     return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
 
 
-def _scan(path: str) -> Index:
+def _text(field: bytes) -> str:
+    return plain_name(field.partition(b"\0")[0].decode(errors="backslashreplace"))
+
+
+def _number(field: bytes) -> int:
+    """Return a header's number, which is octal text, or binary where that would not fit."""
+    return int.from_bytes(field[1:], "big") if field[0] == 128 else int(field.strip(b"\0 "), 8)
+
+
+def _scan(file: BufferedReader) -> tuple[Index, bool]:
+    """Return the members up to any damage, and whether the archive is whole.
+
+    `tarfile` takes ten times as long, and stops at a bad header without a word.
+    """
     index: Index = {}
+    extended: dict[bytes, bytes] = {}  # what pax and GNU headers say of the next member
+    with suppress(ValueError):
+        while len(header := file.read(512)) == 512:
+            if header == _ZEROS:  # the end, unless `cat` has joined on another archive
+                if not file.peek(1):
+                    return index, True
+                continue
+            if _number(header[148:156]) != sum(header) - sum(header[148:156]) + 8 * ord(" "):
+                break
+            offset, kind = file.tell(), header[156:157]
+            size = _number(header[124:136])
+            if kind == b"x":
+                extended |= dict(_PAX_RECORD.findall(file.read(min(size, 2**20))))
+            elif kind in b"LK":
+                extended[b"path" if kind == b"L" else b"linkpath"] = file.read(min(size, 2**20))
+            else:
+                folder = header[345:500].partition(b"\0")[0] * (header[257:263] == b"ustar\0")
+                name = _text(extended.get(b"path") or folder + b"/" + header[:100])
+                size = int(extended.get(b"size", size))
+                if kind in b"07\0":
+                    index[name] = offset, size
+                elif kind == b"1":  # a hard link: the bytes are stored once, under another name
+                    target = _text(extended.get(b"linkpath") or header[157:257])
+                    index |= {name: index[target]} if target in index else {}
+                extended = {}
+            file.seek(offset + max(size, 0) + -size % 512)
+    return index, False
+
+
+def _index(path: str) -> Index | str:
+    """Return a tar's index, or what is wrong with the tar."""
     with open(path, "rb") as file:
         if _COMPRESSED.match(file.peek(8)):
-            raise DataError(
+            return (
                 f"{path} is compressed, so it cannot be read in place. Decompress it to a plain "
                 ".tar (with gunzip, bunzip2, unxz or unzstd), or unpack it and read the folder."
             )
-        end = None
-        with suppress(tarfile.TarError), tarfile.open(None, "r:", file, encoding="utf-8") as tar:
-            for member in tar:
-                if member.isfile() and not member.issparse():
-                    index[plain_name(member.name)] = member.offset_data, member.size
-                elif member.islnk() and plain_name(member.linkname) in index:  # stored once
-                    index[plain_name(member.name)] = index[plain_name(member.linkname)]
-            end = tar.offset
-        # tarfile stops at a bad header without a word. A whole archive has only zeros from there.
-        file.seek(end or 0)
-        if end is None or set(file.read(2**20)) != {0}:
-            after = f"after {next(reversed(index))!r}" if index else "from its start"
-            raise DataError(
-                f"{path} is cut off or damaged {after}, or is not one tar file. Copy it again, "
-                "or unpack what it holds (tar -xif) and read the folder."
-            )
-    return index
+        index, whole = _scan(file)
+    if whole:
+        return index
+    near = f"near {next(reversed(index))!r}" if index else "at its start, or is not a tar file"
+    return (
+        f"{path} is cut off or damaged {near}. Copy it again, or unpack what it holds and read "
+        "the folder."
+    )
 
 
 def members(path: StrPath) -> Index:
@@ -64,13 +101,13 @@ def members(path: StrPath) -> Index:
     status = os.stat(path)
     key = os.fspath(path), status.st_size, status.st_mtime_ns
     with _lock:  # threads that want the same index wait for it, and build it once
-        if key in _indexes:
-            index = _indexes.pop(key)
-        else:
-            index = _scan(key[0])
+        if (index := _indexes.pop(key, None)) is None:
+            index = _index(key[0])
             while sum(map(len, _indexes.values())) > _MAX_CACHED:
                 del _indexes[next(iter(_indexes))]
         _indexes[key] = index
+    if isinstance(index, str):
+        raise DataError(index)
     return index
 
 
