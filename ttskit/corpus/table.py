@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -66,6 +66,23 @@ def find_repeats(values: Any) -> Iterator[tuple[int, int]]:
                 yield row, seen[value]
 
 
+def name_rows(names: Any, starts: np.ndarray) -> Any:
+    """Return ids from paths without extensions: the stem, or all of it if stems repeat.
+
+    A segment's id ends in its start.
+    """
+    stems = pc.replace_substring_regex(names, "^.*/", "")
+    if len(pc.unique(names)) > len(pc.unique(stems)):
+        pairs = pa.table({"stem": stems, "name": names})
+        counts = pairs.group_by("stem").aggregate([("name", "count_distinct")])
+        shared = counts["stem"].filter(pc.greater(counts["name_count_distinct"], 1))
+        stems = pc.if_else(pc.is_in(stems, shared.combine_chunks()), names, stems)
+    if np.isnan(starts).all():
+        return stems
+    ids = [s if np.isnan(t) else f"{s}-{t:.3f}" for s, t in zip(stems.to_pylist(), starts)]
+    return pa.array(ids, pa.large_string())
+
+
 def _is_scalar(value: object) -> bool:
     return isinstance(value, str | int | float | os.PathLike | np.generic | None)
 
@@ -110,6 +127,8 @@ def _shorten(value: object) -> str:
 class Utterances(Selectable):
     """A corpus without `write` and `export`, so that readers and writers can depend on it."""
 
+    _read_from: Mapping[str, str] = {}  # which column of the file became each of these
+
     def __init__(self, columns: Any) -> None:
         if isinstance(columns, pa.Table):
             columns = dict(zip(columns.column_names, columns.columns))
@@ -119,7 +138,11 @@ class Utterances(Selectable):
         n = next((len(values) for values in given.values() if not _is_scalar(values)), 1)
         if "id" not in given:
             paths = _to_column("audio", given.get("audio", ""), n).to_pylist()
-            given["id"] = [Path(path).stem or str(i) for i, path in enumerate(paths)]
+            names = [os.path.splitext(path)[0].replace(os.sep, "/") for path in paths]
+            top = os.path.commonprefix(list(filter(None, names))).rfind("/") + 1
+            names = [name[top:] or str(i) for i, name in enumerate(names)]
+            starts = _to_column("start", given.get("start"), n).to_numpy(zero_copy_only=False)
+            given["id"] = name_rows(pa.array(names, pa.large_string()), starts)
         blank = dict.fromkeys((*STRINGS, "start", "end"), pa.nulls(n))
         self._table = pa.table({k: _to_column(k, v, n) for k, v in (blank | given).items()})
         files = pa.nulls(n, pa.string()).dictionary_encode()
@@ -128,6 +151,7 @@ class Utterances(Selectable):
         self._seconds: np.ndarray | None = None
         self.skipped: tuple[Skipped, ...] = ()
         check_ids(self)
+        _check_times(self)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -193,6 +217,7 @@ class Utterances(Selectable):
             _origins=origins,
             _seconds=None,
             _root=self._root if self._root == other._root else None,
+            _read_from=self._read_from if self._read_from == other._read_from else {},
             skipped=tuple(dict.fromkeys(self.skipped + other.skipped)),
         )
         check_ids(joined)
@@ -206,8 +231,11 @@ class Utterances(Selectable):
             table.pop("seconds", None)  # declared for other audio
         table |= {name: _to_column(name, values, len(self)) for name, values in columns.items()}
         new = _replace(self, _table=pa.table(table), _seconds=None if moved else self._seconds)
+        new._read_from = {k: v for k, v in self._read_from.items() if k not in columns}
         if "id" in columns:
             check_ids(new)
+        if moved:
+            _check_times(new)
         return new
 
     def load_audio(self, i: int, sample_rate: int | None = None) -> tuple[np.ndarray, int]:
@@ -241,6 +269,7 @@ class Utterances(Selectable):
                 facts.insert(1, format_seconds(self._measure().sum()))
             except DataError:
                 facts.append("some audio cannot be read: see audit(corpus)")
+        facts += [f"{name} from {place}" for name, place in self._read_from.items()]
         head = self._table.slice(0, 5).to_pylist()
         names = [n for n in self.columns if any(row[n] not in (None, "") for row in head)]
         rows = [{n: _shorten(row[n]) for n in names if n != "audio"} for row in head]
@@ -253,7 +282,7 @@ def _replace(corpus: Self, **attributes: Any) -> Self:
     return new
 
 
-def from_rows(kind: type[Self], table: pa.Table) -> Self:
+def from_rows(kind: type[Self], table: pa.Table, read_from: Mapping[str, str]) -> Self:
     """Return a reader's checked rows, which come with their `_file` and `_line`."""
     given = dict(zip(table.column_names, table.columns))
     origins = pa.table({"file": given.pop("_file").dictionary_encode(), "line": given.pop("_line")})
@@ -261,7 +290,8 @@ def from_rows(kind: type[Self], table: pa.Table) -> Self:
     columns = {
         k: v if k == "audio" else _to_column(k, v, len(table)) for k, v in (blank | given).items()
     }
-    return _replace(kind({"text": []}), _table=pa.table(columns), _origins=origins)
+    empty = kind({"text": []})
+    return _replace(empty, _table=pa.table(columns), _origins=origins, _read_from=read_from)
 
 
 def with_provenance(
@@ -305,6 +335,15 @@ def check_ids(corpus: Utterances) -> None:
         raise DataError(
             f"Duplicate id {corpus[row]['id']!r}: {places[0]} and {places[1]}. "
             "Give each row an id of its own."
+        )
+
+
+def _check_times(corpus: Utterances) -> None:
+    start, end = np.nan_to_num(corpus["start"]), corpus["end"]
+    for row in np.flatnonzero((start < 0) | (end <= start)).tolist():
+        raise DataError(
+            f"{where(corpus, row)}: start={start[row]:g} and end={corpus[row]['end']} are no "
+            "segment. Give seconds into the audio, with the end after the start."
         )
 
 

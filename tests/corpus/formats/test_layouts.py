@@ -182,3 +182,26 @@ def test_parquet_variants(make, tmp_path):
         assert column_lists(tk.read_corpus(path), "id", "seconds") == [[id], [1]]
     with pytest.raises(tk.DataError, match="bad.parquet is not a Parquet file"):
         tk.read_corpus(make("bad.parquet", "a|One."))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "names, header, speakers, split",
+    [
+        (
+            ("metadata_train.csv", "metadata_eval.csv"),
+            "audio_file|text|speaker_name\n",
+            "xy",
+            "eval",
+        ),
+        (("train_list.txt", "val_list.txt"), "", "01", "val"),
+    ],
+)
+def test_a_trainers_two_lists_are_one_corpus(make, tmp_path, names, header, speakers, split):
+    audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]
+    make("OOD_texts.txt", "jˈɛs|0")
+    for name, id, text, speaker in zip(names, "ab", ["wˈʌn mˈoːɹ .", "tˈuː"], speakers):
+        make(name, f"{header}wavs/{id}.wav|{text}|{speaker}\n")
+    expected = [["a", "b"], audio, ["wˈʌn mˈoːɹ .", "tˈuː"], list(speakers), ["train", split]]
+    corpus = tk.read_corpus(tmp_path)
+    assert column_lists(corpus, "id", "audio", "text", "speaker", "split") == expected

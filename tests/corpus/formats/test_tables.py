@@ -119,7 +119,7 @@ def test_unknown_headers_ask_for_columns(make, header):
 
 
 def test_a_transcript_is_not_taken_for_a_path(make):
-    path = make("list.txt", "It is so.|a.wav")
+    path = make("list.txt", "It is so.|a")
     with pytest.raises(tk.DataError, match="cannot tell.*columns="):
         tk.read_corpus(path)
     assert pairs(tk.read_corpus(path, columns=["text", "audio"])) == [("a", "It is so.")]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ttskit.corpus.formats import folders, kaldi, records, tables
+from ttskit.corpus.formats.paths import is_audio, walk
 from ttskit.corpus.formats.reading import Reading
 from ttskit.corpus.table import Self
 from ttskit.errors import DataError, check_choice
@@ -36,7 +37,10 @@ READERS: dict[str, tuple[str, Callable[[Path, Reading], pa.Table]]] = {
 }
 _IN_PARTS = ("librispeech", "libritts", "parquet")  # many files make one corpus
 _MAIN = "wav.scp metadata.* transcript.txt validated.tsv *cuts*.json* *supervisions*.json*"
-_SPLIT = re.compile(r"\b(train|dev|valid|validation|test)([-.](clean|other)([-.]\d+)?)?\b")
+_PAIRS = (("metadata_train.csv", "metadata_eval.csv"), ("train_list.txt", "val_list.txt"))
+_SPLIT = re.compile(
+    r"(?<![a-z])(train|dev|val|eval|valid|validation|test)([-.](clean|other)([-.]\d+)?)?(?![a-z])"
+)
 _ASIDE = "readme* licen[cs]e* dataset_info*.json"
 
 
@@ -57,16 +61,19 @@ def _search(folder: Path, format: str | None) -> tuple[str, list[Path]]:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     top = [path for path in entries if path.is_file() and detect(path)]
     found = [path for path in top if _matches(path, _MAIN)]
+    for pair in ([folder / name for name in names] for names in _PAIRS):  # XTTS's and StyleTTS2's
+        if not found and set(pair) <= set(top):
+            return format or detect(pair[0]), pair
     if format:
         named = [path for path in top if detect(path) == format]
         found = [path for path in named if path in found] or named or found
     if not found or format in _IN_PARTS:
-        files = folders.walk(folder)
+        files = walk(folder)
         for name in _IN_PARTS:
             parts = [path for path in files if _matches(path, READERS[name][0])]
             if parts and format in (None, name):
                 return name, parts
-        if not format and any(map(folders.find_transcript, filter(folders.is_audio, files))):
+        if not format and any(map(folders.find_transcript, filter(is_audio, files))):
             return "folder", [folder]
         found = [path for path in top if not _matches(path, _ASIDE)]
         found = found or [path for path in files if _matches(path, _MAIN) and detect(path)]
@@ -108,9 +115,12 @@ def read(kind: type[Self], path: StrPath, reading: Reading, root: StrPath | None
         raise DataError(f"root={str(base)!r} is not a folder. Pass the one that holds the audio.")
     name, parts = _search(path, format) if path.is_dir() else (format or detect(path), [path])
     _, reader = READERS[name or "csv"]
-    source = path if name in _IN_PARTS else parts[0]
+    source = path if name in _IN_PARTS or len(parts) > 1 else parts[0]
     try:
         found = [_with_split(reader(part, reading), part, source) for part in parts]
-        return reading.finish(kind, found, source, base)
+        table, folder = reading.find_audio(
+            found, source if source.is_dir() else source.parent, base, True
+        )
+        return reading.finish(kind, [table], source, folder)
     except (pa.ArrowException, UnicodeError, RecursionError) as error:  # such as a list for a text
         raise DataError(f"{source}: a field has the wrong type ({error}). Correct it.") from error

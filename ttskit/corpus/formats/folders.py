@@ -1,29 +1,14 @@
 """Layouts told by their folders: LibriSpeech, LibriTTS, VCTK, and text files beside audio."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
 
-from ttskit.corpus.audio import EXTENSIONS
-from ttskit.corpus.formats.paths import AUDIO_FOLDERS, nfc
+from ttskit.corpus.formats.paths import AUDIO_FOLDERS, is_audio, nfc, walk
 from ttskit.corpus.formats.reading import Reading
 from ttskit.errors import DataError
 from ttskit.files import read_lines, read_text
-
-
-def walk(folder: Path) -> list[Path]:
-    """Return the files below a folder, in order, without hidden ones such as macOS's `._a.wav`."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-    return found
-
-
-def is_audio(path: Path) -> bool:
-    return path.suffix.lower() in EXTENSIONS
 
 
 def find_transcript(audio: Path) -> Path | None:

@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from itertools import product
 from pathlib import Path
 from typing import Any, Final
@@ -12,18 +13,37 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus.audio import EXTENSIONS
+from ttskit.corpus.audio import EXTENSIONS, source_file
 from ttskit.corpus.table import pc
 from ttskit.files import URL
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
 EXTENSION = rf"(?i)\.({'|'.join(suffix[1:] for suffix in EXTENSIONS)})$"
 _ABSOLUTE = r"^(/|[A-Za-z][A-Za-z0-9+.-]*:/)"  # with a drive, or a URL
+_INSIDE = r"(?i)\.(parquet|tar)#"  # what follows is no path, and stays as it is
 _FORMS: Final = ("NFC", "NFD")  # macOS takes accents apart in file names
 
 
 def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Return at most `most` of the numbers below `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def walk(folder: Path, outside: Collection[str] = ()) -> list[Path]:
+    """Return the files below a folder, in order, without hidden ones such as macOS's `._a.wav`."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in outside)
+        found += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+    return found
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix.lower() in EXTENSIONS
 
 
 def mend(values: Any, mask: Any, function: Callable[[str], str]) -> Any:
@@ -35,24 +55,27 @@ def mend(values: Any, mask: Any, function: Callable[[str], str]) -> Any:
 
 
 def _exists(base: Path, name: str) -> bool:
-    forms = {unicodedata.normalize(form, name) for form in _FORMS}
-    endings = ("",) if re.search(EXTENSION, name) else ("", *EXTENSIONS)
+    forms = {unicodedata.normalize(form, source_file(name)) for form in _FORMS}
+    endings = (
+        ("",) if re.search(EXTENSION, name) or source_file(name) != name else ("", *EXTENSIONS)
+    )
     return any(os.path.isfile(base / (form + end)) for form, end in product(forms, endings))
 
 
-def _find_base(sample: list[str], folder: Path, root: Path | None) -> tuple[Path, str]:
-    """Return the folder where most of a sample is found, and the prefix that it replaces."""
+def _find_base(listed: Any, folder: Path, root: Path | None) -> tuple[Path, str, float]:
+    """Return the folder that holds most of a sample, the prefix it replaces, and that share."""
+    sample = listed.take(spread(len(listed), 16)).to_pylist()
     home = root or folder
     bases = [home, *(home / name for name in AUDIO_FOLDERS)]
-    prefixes = [""]
+    prefixes, best, most = [""], (home, ""), 0
     if root:
         cuts = {name[: cut.end()] for name in sample for cut in re.finditer("/", name)}
-        prefixes = sorted(cuts, key=lambda cut: (len(cut), cut))
-        # An absolute path may still lead to an old copy, but `root` is what was asked for.
-        prefixes.insert(len(cuts) if re.match(_ABSOLUTE, sample[0]) else 0, "")
+        prefixes += sorted(cuts, key=lambda cut: (len(cut), cut))
+        if re.match(_ABSOLUTE, sample[0]):  # it may lead to an old copy, but `root` was asked for
+            shared = os.path.commonprefix(sample)
+            prefixes, best = prefixes[1:], (home, shared[: shared.rfind("/") + 1])
     else:
         bases += [*list(folder.parents)[:4], Path.cwd()]
-    best, most = (home, ""), 0
     if not any("/" in name for name in sample):  # where bare names belong, if none is found
         usual = (
             home if home.name in AUDIO_FOLDERS or re.search(EXTENSION, sample[0]) else home / "wavs"
@@ -62,12 +85,41 @@ def _find_base(sample: list[str], folder: Path, root: Path | None) -> tuple[Path
         found = sum(_exists(base, s.removeprefix(prefix)) for s in sample if s.startswith(prefix))
         if found > most:
             best, most = (base, prefix), found
-    return best
+    return *best, most / len(sample)
+
+
+def _stem(name: str) -> str:
+    return nfc(re.sub(EXTENSION, "", name[name.rfind("/") + 1 :]))
+
+
+def _search(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path, str]:
+    """Return the paths, their folder and the prefix that it replaces.
+
+    If most of a sample is missing, the corpus may be partly there, or lie in subfolders that the
+    list does not name. Only then are the files listed, and matched by their names.
+    """
+    base, prefix, share = _find_base(listed, folder, root)
+    if share >= 0.5 or (not root and "/" in listed[0].as_py()):
+        return listed, base, prefix
+    homes = [root] if root else [folder / name for name in AUDIO_FOLDERS]
+    files = [path for home in homes for path in walk(home) if is_audio(path)]
+    if not files:
+        return listed, base, prefix
+    names, on_disk = pc.unique(listed).to_pylist(), {_stem(path.name): path for path in files}
+    if present := [name for name in names if _stem(name) in on_disk]:
+        *better, share = _find_base(pa.array(present), folder, root)
+        if share >= 0.5:
+            return listed, *better
+    # A name that two files or two rows share could give one speaker another's audio.
+    counts = Counter(map(_stem, names)) + Counter(_stem(path.name) for path in files)
+    found = {name: on_disk[_stem(name)].as_posix() for name in present if counts[_stem(name)] == 2}
+    rest = [found.get(name) or name.removeprefix(prefix) for name in listed.to_pylist()]
+    return pa.array(rest, listed.type), base, ""
 
 
 def _spell_as_on_disk(names: Any, base: Path) -> Any:
     """Add the extension to bare ids, and take accents in the form that the disk has."""
-    bare = pc.invert(pc.match_substring_regex(names, EXTENSION + r"|(?i)\.parquet#|^$"))
+    bare = pc.invert(pc.match_substring_regex(names, rf"{EXTENSION}|{_INSIDE}|#channel=\d+$|^$"))
     listings: dict[str, dict[str, str]] = {}
 
     def list_folder(folder: str) -> dict[str, str]:
@@ -88,10 +140,14 @@ def _spell_as_on_disk(names: Any, base: Path) -> Any:
     return mend(names, pc.or_(bare, pc.invert(pc.string_is_ascii(names))), spell)
 
 
+def _normalize(source: str) -> str:
+    file = source_file(source)
+    return source if re.match(URL, source) else os.path.normpath(file) + source[len(file) :]
+
+
 def locate(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path]:
     """Return absolute paths, and the folder that relative ones turned out to start from."""
-    rows = np.unique(np.linspace(0, len(listed) - 1, 16).astype(int))
-    base, prefix = _find_base(listed.take(rows).to_pylist(), folder, root)
+    listed, base, prefix = _search(listed, folder, root)
     if prefix:
         rest = pc.utf8_slice_codeunits(listed, len(prefix))
         listed = pc.if_else(pc.starts_with(listed, prefix), rest, listed)
@@ -101,4 +157,4 @@ def locate(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path]:
         joined = pc.binary_replace_slice(paths, 0, 0, base.as_posix().rstrip("/") + "/")
         paths = pc.if_else(whole, paths, joined)
     untidy = pc.match_substring_regex(paths, r"/\.{0,2}/" if os.sep == "/" else "/")
-    return mend(paths, untidy, lambda p: p if re.match(URL, p) else os.path.normpath(p)), base
+    return mend(paths, untidy, _normalize), base

@@ -1,9 +1,10 @@
 """What all readers share: column names, bad rows, ids and times."""
 
-import re
+import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus.formats.paths import EXTENSION, locate, mend, nfc
+from ttskit.corpus.formats.roles import ALIASES, find_times, plain, to_seconds, trim
 from ttskit.corpus.table import (
     STRINGS,
     TIMES,
@@ -18,82 +20,62 @@ from ttskit.corpus.table import (
     Skipped,
     find_repeats,
     from_rows,
+    name_rows,
     pc,
     place,
     with_provenance,
 )
 from ttskit.errors import DataError
 
-# Each column, and its other names in files, as `plain` spells them.
-ALIASES = {
-    "id": "utt_id utterance_id clip_id file_id",
-    "audio": "audio_filepath audio_file audio_path audio_filename file_name filename file_path "
-    "filepath path file wav wav_path wav_file wav_filename",
-    "text": "sentence transcript transcription raw_text text_original original_text",
-    "normalized_text": "text_normalized normalised_text normalized_transcription",
-    "speaker": "speaker_name speaker_id client_id spk spk_id",
-    "language": "lang locale",
-    "start": "offset",
-    "end": "",
-    "seconds": "duration",
-}
-
-
-def plain(name: str) -> str:
-    """Return a column's name in lower case, with underscores between its words."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
-    return re.sub(r"[\s-]+", "_", words).lower()
-
-
-def _trim(values: Any) -> Any:
-    values = values.cast(pa.large_string()).fill_null("")
-    whole = values if isinstance(values, pa.Array) else values.combine_chunks()
-    return pc.utf8_trim_whitespace(whole)
-
 
 def tidy(values: Any) -> Any:
     """Return a column as strings with no space around them and with accents composed."""
-    values = _trim(values)
+    values = trim(values)
     return mend(values, pc.invert(pc.string_is_ascii(values)), nfc)
 
 
-def _name_rows(listed: Any, starts: np.ndarray) -> Any:
-    """Return ids for rows that have none: the file's stem, and more of its path if need be."""
-    names = pc.replace_substring_regex(listed, EXTENSION, "")
-    stems = pc.replace_substring_regex(names, "^.*/", "")
-    if len(pc.unique(names)) > len(pc.unique(stems)):
-        pairs = pa.table({"stem": stems, "name": names})
-        counts = pairs.group_by("stem").aggregate([("name", "count_distinct")])
-        shared = counts["stem"].filter(pc.greater(counts["name_count_distinct"], 1))
-        stems = pc.if_else(pc.is_in(stems, shared.combine_chunks()), names, stems)
-    if np.isnan(starts).all():
-        return stems
-    ids = [s if np.isnan(t) else f"{s}-{t:.3f}" for s, t in zip(stems.to_pylist(), starts)]
-    return pa.array(ids, pa.large_string())
+def to_array(values: list[Any]) -> Any:
+    """Return JSON values as Arrow. A field whose values differ in type becomes strings."""
+    present = [value for value in values if value is not None]
+    if present and all(isinstance(value, dict) for value in present):
+        keys = dict.fromkeys(chain(*present)) or {"": None}
+        fields = [to_array([(value or {}).get(key) for value in values]) for key in keys]
+        return pa.StructArray.from_arrays(fields, list(keys))
+    if present and all(isinstance(value, list) for value in present):
+        offsets = [0, *accumulate(len(value or ()) for value in values)]
+        missing = pa.array([value is None for value in values])
+        return pa.ListArray.from_arrays(offsets, to_array(list(chain(*present))), mask=missing)
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([v if isinstance(v, str | None) else json.dumps(v) for v in values])
 
 
-def _to_seconds(values: Any) -> np.ndarray:
-    """Return times as floats: NaN where there is none, and -1 for what is not a number."""
-    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-        return np.asarray(values.to_numpy(), np.float64)
-    text = _trim(values)
-    # "1,234" may be a thousand, unless another value shows that the comma is a decimal mark.
-    if pc.any(pc.match_substring_regex(text, r"^(0,\d+|\d+,(\d\d?|\d{4,}))$")).as_py():
-        text = pc.replace_substring(text, ",", ".")
-    number = pc.match_substring_regex(text, r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    other = pc.if_else(pc.equal(text, ""), "nan", "-1").cast(text.type)
-    return np.asarray(pc.if_else(number, text, other).cast(pa.float64()))
+def columns_of(table: pa.Table) -> dict[str, Any]:
+    return dict(zip(table.column_names, table.columns))
+
+
+def _concat(tables: list[pa.Table]) -> pa.Table:
+    """Join tables. A column that holds strings in one and numbers in another becomes strings."""
+    words = {f.name for t in tables for f in t.schema if str(f.type) in ("string", "large_string")}
+    alike = [
+        pa.table({n: c.cast(pa.large_string()) if n in words else c for n, c in columns.items()})
+        for columns in map(columns_of, tables)
+    ]
+    return pa.concat_tables(alike, promote_options="permissive")
 
 
 @dataclass
 class Reading:
-    """One call of `read_corpus`: its options, and the rows that it has left out."""
+    """One call of `read_corpus`: its options, and what it has left out or guessed."""
 
     format: str | None = None
     errors: str = "raise"
     columns: Mapping[str, str] | Sequence[str] | None = None
     encoding: str | None = None
     skipped: list[Skipped] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # to warn of
+    read_from: dict[str, str] = field(default_factory=dict)  # a column's place or name in the file
 
     def reject(
         self, file: object, line: int | None, cause: str, id: str = "", kind: str = "malformed row"
@@ -116,12 +98,19 @@ class Reading:
                 roles[role] = exact or [n for o in others.split() for n in free if plain(n) == o]
         return {role: found for role, found in roles.items() if found or role in chosen}
 
-    def table(self, file: Path, lines: Any, given: Mapping[str, Any]) -> pa.Table:
-        """Return a file's rows under the corpus's column names, with the place of each."""
+    def table(
+        self, file: Path, lines: Any, given: Mapping[str, Any], places: Mapping[str, str] = {}
+    ) -> pa.Table:
+        """Return a file's rows under the corpus's column names, with the place of each.
+
+        `places` says where the file keeps columns that it does not name. A reader that knows
+        just where the audio is adds `_name`, a path to make an id from, and then none is sought.
+        """
         if not len(lines):
             return pa.table({})
         # A vector such as `spk` is no speaker's name. Under the column's own name it is an error.
-        nested = {n for n in given if pa.types.is_nested(getattr(given[n], "type", pa.null()))}
+        given = {n: pa.array(v) if isinstance(v, np.ndarray) else v for n, v in given.items()}
+        nested = {name for name in given if pa.types.is_nested(given[name].type)}
         roles = self.match([name for name in given if name not in nested or plain(name) in ALIASES])
         if roles.keys().isdisjoint(["text", "normalized_text"]):
             roles["text"] = []
@@ -134,7 +123,12 @@ class Reading:
                     f"Name it with columns={{{role!r}: ...}}."
                 )
         used = {role: found[0] for role, found in roles.items()}
+        if not places and "_name" not in given:
+            used |= self._find_times(file, given, used)
         columns = {role: given[name] for role, name in used.items()}
+        for role in columns.keys() & TIMES:
+            if plain(used[role]).endswith("_ms"):
+                columns[role] = to_seconds(columns[role]) / 1000
         for name in given:
             if name not in used.values():
                 columns[f"other_{name}" if name in used else name] = given[name]
@@ -143,28 +137,73 @@ class Reading:
         elif "normalized_text" in used:
             raw, text = tidy(columns["text"]), tidy(columns.pop("normalized_text"))
             columns |= {"text": pc.if_else(pc.equal(text, ""), raw, text), "raw_text": raw}
+            used["raw_text"] = used["text"]
+        used["text"] = used.pop("normalized_text", None) or used["text"]
+        self.read_from |= {n: places[n] for n in places if n in columns and n not in used}
+        self.read_from |= {r: places.get(n, repr(n)) for r, n in used.items() if places or n != r}
         files = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [str(file)])
         return pa.table(columns | {"_file": files, "_line": pa.array(lines, pa.int64())})
 
+    def _find_times(
+        self, file: Path, given: Mapping[str, Any], used: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Return columns that hold a segment's times under other names, or note the doubt."""
+        times, sure = find_times(given, used)
+        if not times:
+            return {}
+        names, chosen = used | times, self.columns if isinstance(self.columns, Mapping) else {}
+        span = [to_seconds(given[names[role]]) for role in ("start", "end") if role in names]
+        lengths = span[-1] - span[0]
+        if np.mean(lengths > 200) > 0.5 and not plain(names["start"]).endswith("_ms"):
+            advice = "They do not look like seconds: convert them, and name them start and end"
+        elif sure:
+            return times
+        else:
+            advice = f"Unless the clips are cut already, pass columns={ {**chosen, **times} }"
+        self.doubts.append(f"{file}: {list(times.values())} may be a segment's times. {advice}.")
+        return {}
+
+    def find_audio(
+        self, parts: list[pa.Table], folder: Path, root: Path | None, alone: bool
+    ) -> tuple[pa.Table, Path]:
+        """Return a manifest's rows with absolute paths, and the folder that holds the corpus.
+
+        Rows with no id get a `_name`: the path as listed if the manifest is read `alone`.
+        """
+        columns = columns_of(_concat([part for part in parts if len(part)] or [pa.table({})]))
+        for name in (columns.keys() - {"audio"}) & set(STRINGS):
+            columns[name] = tidy(columns[name])
+        if "_name" not in columns and columns:
+            listed = trim(columns.get("audio", columns.get("id")))  # with its accents as they are
+            listed = pc.replace_substring(listed, "\\", "/")
+            paths, base = locate(listed, folder, root)
+            if "audio" not in columns or "id" not in columns:
+                columns.pop("id", None)
+                columns["_name"] = listed if alone else paths
+            columns["audio"], folder = paths, folder if base.is_relative_to(folder) else base
+        return pa.table(columns), folder
+
     def finish(
-        self, kind: type[Self], parts: list[pa.Table], path: Path, root: Path | None
+        self, kind: type[Self], parts: list[pa.Table], path: Path, folder: Path | None
     ) -> Self:
-        """Check the rows that the readers found, find their audio, and return the corpus."""
-        table = pa.concat_tables(parts, promote_options="permissive")
-        columns = dict(zip(table.column_names, table.columns))
-        for name in columns.keys() & STRINGS:  # a path keeps its accents as they are listed
-            columns[name] = (_trim if name == "audio" else tidy)(columns[name])
-        times = {name: _to_seconds(columns[name]) for name in TIMES if name in columns}
-        folder = path if path.is_dir() else path.parent
+        """Name and check the rows that were found at `path`, and return the corpus."""
+        for doubt in self.doubts[:3]:
+            warnings.warn(doubt, stacklevel=4)
+        table = _concat(parts)
         if len(table):
-            listed = pc.replace_substring(columns.get("audio", columns.get("id")), "\\", "/")
+            columns = columns_of(table)
+            times = {name: to_seconds(columns[name]) for name in TIMES if name in columns}
             none = np.full(len(table), np.nan)
             start, seconds = times.get("start", none), times.get("seconds", none)
-            end = times.get("end", np.round(start + seconds, 9))
-            if "audio" not in columns or "id" not in columns:
-                columns["id"] = tidy(_name_rows(listed, start))
-            columns["audio"], base = locate(listed, folder, root)
-            folder = folder if base.is_relative_to(folder) else base
+            end = times.get("end", none)
+            end = np.where(np.isnan(end), np.round(start + seconds, 9), end)
+            if (names := columns.pop("_name", None)) is not None:
+                if len(parts) > 1:  # whose names are absolute
+                    names = pc.replace_substring(
+                        names, f"{path.as_posix()}/", "", max_replacements=1
+                    )
+                ids = tidy(name_rows(pc.replace_substring_regex(trim(names), EXTENSION, ""), start))
+                columns["id"] = pc.coalesce(columns["id"], ids) if "id" in columns else ids
             table = pa.table(columns | times | {"start": start, "end": end})
             table = self._drop_bad_rows(table, columns)
         if not len(table) and not self.skipped:
@@ -173,7 +212,7 @@ class Reading:
             self.skipped.sort(key=lambda row: (row.file, row.line or 0))
             count, first = len(self.skipped), self.skipped[0].message
             warnings.warn(f"Rows left out: {count} (see .skipped). First: {first}", stacklevel=4)
-        corpus = from_rows(kind, table) if len(table) else kind({"text": []})
+        corpus = from_rows(kind, table, self.read_from) if len(table) else kind({"text": []})
         return with_provenance(corpus, folder, self.skipped)
 
     def _drop_bad_rows(self, table: pa.Table, given: dict[str, Any]) -> pa.Table:

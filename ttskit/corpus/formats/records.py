@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import Future
-from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from ttskit.corpus.formats.kaldi import COMMAND
-from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.reading import Reading, columns_of, to_array
 from ttskit.corpus.table import pc
 from ttskit.errors import DataError
 from ttskit.files import read_blocks, read_json_records
@@ -31,26 +30,7 @@ def _parse_block(first: int, block: str) -> pa.Table:
     lines: Any = np.arange(first, first + block.count("\n") + 1)
     if len(lines) != len(table):
         lines = [number for number, line in enumerate(block.split("\n"), first) if line.strip()]
-    return pa.table(
-        dict(zip(table.column_names, table.columns)) | {"_line": pa.array(lines, pa.int64())}
-    )
-
-
-def _to_array(values: list[Any]) -> Any:
-    """Return JSON values as Arrow. A field whose values differ in type becomes strings."""
-    present = [value for value in values if value is not None]
-    if present and all(isinstance(value, dict) for value in present):
-        keys = dict.fromkeys(chain(*present)) or {"": None}
-        fields = [_to_array([(value or {}).get(key) for value in values]) for key in keys]
-        return pa.StructArray.from_arrays(fields, list(keys))
-    if present and all(isinstance(value, list) for value in present):
-        offsets = [0, *accumulate(len(value or ()) for value in values)]
-        missing = pa.array([value is None for value in values])
-        return pa.ListArray.from_arrays(offsets, _to_array(list(chain(*present))), mask=missing)
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):
-        return pa.array([v if isinstance(v, str | None) else json.dumps(v) for v in values])
+    return pa.table(columns_of(table) | {"_line": pa.array(lines, pa.int64())})
 
 
 def _read_table(path: Path, reading: Reading) -> pa.Table:
@@ -71,13 +51,13 @@ def _read_table(path: Path, reading: Reading) -> pa.Table:
     except pa.ArrowException:
         found = read_json_records(path, encoding=reading.encoding, reject=reading.reject)
         records = [record | {"_line": line} for line, record in found]
-    return pa.Table.from_struct_array(_to_array(records)) if records else pa.table({})
+    return pa.Table.from_struct_array(to_array(records)) if records else pa.table({})
 
 
 def read_json(path: Path, reading: Reading) -> pa.Table:
     """Read JSON Lines or a JSON array: Lhotse's if it has Lhotse's fields, else a row a record."""
     table = _read_table(path, reading)
-    columns = dict(zip(table.column_names, table.columns))
+    columns = columns_of(table)
     if "sources" in columns and "recordings" in path.name:
         return read_json(_sibling(path, "recordings", "supervisions"), reading)
     if {"supervisions", "tracks"} & columns.keys():

@@ -2,20 +2,18 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
 from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import pyarrow as pa
 
 from ttskit.corpus.formats.paths import EXTENSION
-from ttskit.corpus.formats.reading import Reading, plain
+from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.roles import guess, plain
 from ttskit.corpus.table import pc
 from ttskit.errors import DataError, require
 from ttskit.files import read_blocks, read_lines
@@ -23,7 +21,13 @@ from ttskit.files import read_blocks, read_lines
 Row = tuple[int, list[str]]
 _SEPARATORS = "|\t;,"
 _SAMPLE = 100  # rows that settle a table's shape
-_QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"\t]*(?:""[^"\t]*)*"(?![^\t\n])')
+_QUOTED_CELL = {
+    "\t": re.compile(r'"(?<![^\t\n]")([^"\t]*(?:""[^"\t]*)*)"(?![^\t\n])'),
+    "|": re.compile(r'"(?<![^|\n]")([^"\n]*(?:""[^"\n]*)*)"(?![^|\n])'),
+}
+# Lines of an id and a text with no separator of the usual kind: Festival's, and JSUT's.
+_FESTIVAL = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
+_COLON = re.compile(r"\s*([\w./-]+) ?:(?![/\\])(.*)")
 
 
 def _find_header(rows: list[Row], reading: Reading) -> int | None:
@@ -41,7 +45,9 @@ def _find_separator(lines: list[str], reading: Reading) -> tuple[str, list[str]]
         rows = [(0, line.split(separator)) for line in lines]
         if (index := _find_header(rows, reading)) is not None:
             return separator, rows[index][1]
-    if 2 * sum("|" in line for line in lines) >= len(lines):
+    # Pipes outrank the others, which a text may hold, unless they lie in a cell between tabs.
+    piped = [line for line in lines if "|" in line and not re.match(r"[^|]*\S\t+[^\s|]", line)]
+    if 2 * len(piped) >= len(lines):
         return "|", []
     firsts = Counter(found[0] for line in lines if (found := re.search(r"[|\t;,]", line)))
     return max(_SEPARATORS, key=lambda separator: firsts[separator]), []
@@ -61,15 +67,39 @@ def _unquote(path: Path, separator: str, reading: Reading) -> Iterator[Row]:
             reading.reject(path, first, f'{cause} Quote the cell, and double each " inside it.')
 
 
+def _is_quoted(path: Path, separator: str, reading: Reading) -> bool:
+    """Tell whether quotation marks between tabs or pipes follow the rules of CSV.
+
+    Spreadsheets quote cells and scripts do not, so one stray mark shows that all are text.
+    Between pipes, some cell must also have needed its quoting.
+    """
+    needed = separator == "\t"
+    for _, block in read_blocks(path, encoding=reading.encoding):
+        pieces = _QUOTED_CELL[separator].split(block)  # the cells are the odd ones
+        if any('"' in rest for rest in pieces[::2]):
+            return False
+        needed = needed or any('"' in cell or separator in cell for cell in pieces[1::2])
+    return needed
+
+
+def _match_lines(lines: Iterable[tuple[int, str]], pattern: re.Pattern[str]) -> Iterator[Row]:
+    for number, line in lines:
+        cells = list(found.groups()) if (found := pattern.fullmatch(line)) else [line]
+        yield number, [re.sub(r'\\(["\\])', r"\1", cell) for cell in cells]
+
+
 def read(path: Path, reading: Reading) -> pa.Table:
-    """Read delimited text. Quotation marks are text between pipes and in Common Voice."""
+    """Read delimited text, or lines such as `( id "text" )` and `id:text`."""
     options = {"encoding": reading.encoding}
     sample = list(islice((s for _, s in read_lines(path, **options) if s.strip()), _SAMPLE))
     separator, header = _find_separator(sample, reading)
+    undivided = [line for line in sample if not re.search(r"[|\t]|^[!-~]+[,;]\S", line)]
+    for pattern in _FESTIVAL, _COLON:
+        if not header and 2 * len(list(filter(pattern.fullmatch, undivided))) > len(sample):
+            return _tabulate(path, _match_lines(read_lines(path, **options), pattern), reading)
     quoted = separator in ",;" or all(line.startswith('"') for line in sample)  # ids too
-    if separator == "\t" and not quoted and "client_id" not in map(plain, header):
-        # Spreadsheets quote cells and scripts do not, so one stray mark shows that all are text.
-        quoted = not any('"' in _QUOTED_CELL.sub("", s) for _, s in read_blocks(path, **options))
+    if not quoted and "client_id" not in map(plain, header):  # Common Voice never quotes
+        quoted = _is_quoted(path, separator, reading)
     rows = ((number, line.split(separator)) for number, line in read_lines(path, **options))
     return _tabulate(path, _unquote(path, separator, reading) if quoted else rows, reading)
 
@@ -98,45 +128,33 @@ def read_workbook(path: Path, reading: Reading) -> pa.Table:
     return _tabulate(path, chain(*sheets), reading)
 
 
-def _is_prose(cell: str) -> bool:
-    return cell.count(" ") > 1 or unicodedata.category(cell[-1:] or " ") in ("Po", "Pf")
-
-
-def _guess_names(path: Path, rows: list[list[str]], reading: Reading) -> list[str]:
-    """Return the roles of columns that have no header, where their contents settle them."""
-    columns = [[cell.strip() for cell in column] for column in zip(*rows)]
-    while len(columns) > 2 and not any(columns[-1]):
-        columns.pop()
+def _guess_names(path: Path, columns: list[Any], reading: Reading) -> list[str]:
+    """Name columns that have no header. What their contents do not settle is reported."""
     if len(columns) <= 3 and reading.format == "ljspeech":
         return ["audio", "text", "normalized_text"][: len(columns)]
-
-    def role(cells: list[str]) -> str:
-        repeats = len(set(cells)) <= len(cells) / 2
-        if all(re.fullmatch(r"\d+[.,]\d+", cell) for cell in cells):
-            return "seconds"
-        if all(re.fullmatch(r"[\w-]+", cell, re.ASCII) for cell in cells):
-            return "speaker"
-        prose = mean(map(_is_prose, cells)) >= 0.5
-        return "text" if prose else "speaker" if repeats else "?"
-
-    files = any(re.search(EXTENSION, cell) for cell in columns[0])
-    names = ["audio" if files or role(columns[0]) != "text" else "?"]
-    names += map(role, columns[1:]) if len(columns) > 2 else ["text"]
-    if len(columns) > 2:
-        pairs = [(a.lower()[:200], b.lower()[:200]) for a, b in zip(*columns[1:3]) if b]
-        alike = mean([SequenceMatcher(None, *pair, False).ratio() for pair in pairs[:20]] or [0])
-        if alike == 1 or (alike > 0.6 and "speaker" not in names[1:3]):
-            names[1:3] = "text", "normalized_text"
-    if "text" not in names or "?" in names or len(set(names)) < len(names):
+    roles, sure = guess(columns)
+    names = [role or _unnamed(i) for i, role in enumerate(roles)]
+    if not sure:
+        usual = "format='ljspeech' for id|raw|normalized, or " * (len(names) == 3)
         raise DataError(
-            f"{path}: cannot tell what the columns of {rows[0]} are. Pass format='ljspeech' for "
-            "id|raw|normalized, or name them, as in columns=['audio', 'speaker', 'text']."
+            f"{path}: cannot tell what the columns of {[c[0].as_py() for c in columns]} are. "
+            f"Pass {usual}a name for each, in their order, such as columns={names}."
+        )
+    found = {i: pc.max(columns[i]).as_py() for i, role in enumerate(roles) if not role}
+    if unsettled := [i for i in found if found[i]]:
+        i = unsettled[0]
+        advice = f"Pass columns={names} to keep it so"
+        if "speaker" not in names:
+            advice += f", or columns={[*names[:i], 'speaker', *names[i + 1 :]]} for speakers"
+        reading.doubts.append(
+            f"{path}: cannot tell what column {i + 1} is, with values such as {found[i]!r:.40}, "
+            f"so it is kept as {names[i]!r}. {advice}."
         )
     return names
 
 
 def _find_names(path: Path, sample: list[Row], reading: Reading) -> tuple[list[str], int]:
-    """Return the columns' names, and the index of the first row of data."""
+    """Return the columns' names, if the file or the caller gives any, and the first row of data."""
     index = _find_header(sample, reading)
     if reading.columns and not isinstance(reading.columns, Mapping):
         return list(reading.columns), 0 if index is None else index + 1
@@ -151,11 +169,19 @@ def _find_names(path: Path, sample: list[Row], reading: Reading) -> tuple[list[s
     if index is not None:
         return [cell.strip() for cell in sample[index][1]], index + 1
     if reading.columns:
-        raise DataError(f"{path} has no header with the names in columns={reading.columns}.")
-    if not rows:
-        return ["audio", "text"], 0  # and every row lacks its text
+        raise DataError(
+            f"{path} has no header with the names in columns={reading.columns}. Correct them, or "
+            "list a name for each column of a file that has no header."
+        )
+    return [], 0
+
+
+def _find_width(sample: list[Row]) -> tuple[int, int]:
+    """Return how many cells most rows have, and how many without those that none fills."""
+    rows = [cells for _, cells in sample if any(cells[1:])] or [["", ""]]
     width = Counter(map(len, rows)).most_common(1)[0][0]
-    return _guess_names(path, [cells for cells in rows if len(cells) == width], reading), 0
+    columns = zip(*(cells for cells in rows if len(cells) == width))
+    return width, max([2, *(i for i, cells in enumerate(columns, 1) if "".join(cells).strip())])
 
 
 def _typed(values: Any) -> Any:
@@ -171,37 +197,60 @@ def _is_title(cells: list[str]) -> bool:
     return not any(cells[1:]) and " " in cells[0].strip() and not re.search(EXTENSION, cells[0])
 
 
-def _tabulate(path: Path, rows: Iterable[Row], reading: Reading) -> pa.Table:
-    rows = (row for row in rows if any(map(str.strip, row[1])))
-    sample = list(islice(rows, _SAMPLE))
+def _unnamed(index: int) -> str:
+    return f"column_{index + 1}"
+
+
+def _find_fault(row: list[str], needed: int, width: int) -> str:
+    """Return what is wrong with a row, if anything is."""
+    if width > 1 and (len(row) == 1 or (not row[1] and _is_title(row))):
+        return "no transcript. Add it after a separator."
+    if len(row) < needed or "".join(row[width:]).strip():
+        return f"{len(row)} fields found, {needed} expected. Look for a stray separator."
+    return ""
+
+
+def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
+    sample = list(islice((row for row in rows if any(map(str.strip, row[1]))), _SAMPLE))
     names, first = _find_names(path, sample, reading)
     header = sample[first - 1][1] if first else None
     while len(names) > 1 and not names[-1]:
         names.pop()
-    width, lines, cells, chunks = len(names), [], [], []
+    width, needed = _find_width(sample[first:])
+    if names and not header and len(names) < needed and any(any(row[1:]) for _, row in sample):
+        longer = [*names, *map(_unnamed, range(len(names), needed))]
+        raise DataError(f"{path} has {needed} columns. Name each, such as columns={longer}.")
+    if names:
+        width = needed = len(names)
     for line, row in sample[: max(first - 1, 0)]:  # a title is shorter than a row
         if sum(map(bool, row)) >= width:
             reading.reject(path, line, "it stands above the header. Move it down, or remove it.")
+    lines, cells, chunks = [], [], []
     for line, row in chain(sample[first:], rows):
-        if width > 1 and (len(row) == 1 or (not row[1] and _is_title(row))):
-            reading.reject(path, line, "no transcript. Add it after a separator.", row[0].strip())
-        elif len(row) < width or (len(row) > width and any(map(str.strip, row[width:]))):
-            cause = f"{len(row)} fields found, {width} expected. Look for a stray separator."
-            reading.reject(path, line, cause, row[0].strip())
-        elif row != header:  # files joined end to end repeat it
-            lines.append(line)
-            cells += row[:width]
-            if len(cells) > 2**18:  # Arrow holds strings in far less memory than Python does
-                chunks.append(pa.array(cells, pa.large_string()))
-                cells = []
+        if len(row) != width or not row[-1].strip() or row == header:
+            if not "".join(row).strip() or row == header:  # files joined end to end repeat it
+                continue
+            if cause := _find_fault(row, needed, width):
+                reading.reject(path, line, cause, row[0].strip())
+                continue
+            row = (row + [""] * width)[:width]
+        lines.append(line)
+        cells += row
+        if len(cells) > 2**18:  # Arrow holds strings in far less memory than Python does
+            chunks.append(pa.array(cells, pa.large_string()))
+            cells = []
+    if not lines:
+        return pa.table({})
     flat = pa.concat_arrays([*chunks, pa.array(cells, pa.large_string())])
-    known = set(chain(*reading.match(names).values()))
-    columns = {}
-    for index, name in enumerate(names):
-        values = flat[index::width] if lines else flat
+    values = [pc.utf8_trim_whitespace(flat[index::width]) for index in range(width)]
+    while not names and len(values) > 2 and not pc.max(values[-1]).as_py():
+        values.pop()
+    names = names or _guess_names(path, values, reading)
+    known, columns = set(chain(*reading.match(names).values())), {}
+    for index, (name, column) in enumerate(zip(names, values)):
         if name in columns:
             raise DataError(f"{path} has two columns named {name!r}. Rename one.")
-        if name or pc.any(pc.not_equal(values, "")).as_py():
-            typed = values if name in known else _typed(pc.utf8_trim_whitespace(values))
-            columns[name or f"column_{index + 1}"] = typed
-    return reading.table(path, lines, columns)
+        if name or pc.max(column).as_py():
+            columns[name or _unnamed(index)] = column if name in known else _typed(column)
+    places = {} if header else {name: f"column {i}" for i, name in enumerate(names, 1)}
+    return reading.table(path, lines, columns, places)

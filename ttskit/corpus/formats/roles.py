@@ -1,0 +1,213 @@
+"""Which column of a file is which: by its name if that is known, else by what it holds."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import pairwise
+from statistics import mean
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ttskit.corpus.formats.paths import EXTENSION, spread
+from ttskit.corpus.table import pc
+
+# Each column, and its other names in files, as `plain` spells them.
+ALIASES = {
+    "id": "utt_id utterance_id clip_id file_id",
+    "audio": "audio_filepath audio_file audio_path audio_filename file_name filename file_path "
+    "filepath path file wav wav_path wav_file wav_filename",
+    "text": "sentence transcript transcription raw_text text_original original_text",
+    "normalized_text": "text_normalized normalised_text normalized_transcription",
+    "speaker": "speaker_name speaker_id client_id spk spk_id",
+    "language": "lang locale",
+    "start": "offset",
+    "end": "",
+    "seconds": "duration",
+}
+# Names that suggest a segment's times. Clips that are cut already have such columns too.
+_TIME = r"(seg_|segment_|time_|t_?)?({})(_?(time|at))?(_?(s|secs?|seconds|ms|samples?))?"
+_START = re.compile(_TIME.format("start|begin|beg|from|onset|tmin|xmin"))
+_END = re.compile(_TIME.format("end|stop|to|finish|offset|tmax|xmax"))
+# Labels that are not speakers.
+_LABELS = {
+    "language": "(ar|cs|da|de|el|en|es|fa|fi|fr|hi|hu|id|it|ja|jp|ko|kr|nl|pl|pt|ro|ru|sv|sw|th|tr"
+    r"|uk|vi|yue|zh)([-_][a-z_]+)?",
+    "emotion": "neutral|angry|anger|happy|happiness|sad|sadness|surprised?|fear(ful)?|disgust(ed)?"
+    "|calm|excited|amused|sleepy|中立|生气|快乐|伤心|惊喜",
+    "gender": "male|female",
+}
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Thai to Chinese
+_FLEURS = ["sentence_id", "audio", "text", "normalized_text", "characters", "samples", "gender"]
+_SAMPLE = 500  # cells of a column, from all over the file
+
+
+def plain(name: str) -> str:
+    """Return a column's name in lower case, with underscores between its words."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())
+    return re.sub(r"[\s-]+", "_", words).lower()
+
+
+def trim(values: Any) -> Any:
+    """Return a column as one array of strings, with no space around them."""
+    values = values.cast(pa.large_string()).fill_null("")
+    whole = values if isinstance(values, pa.Array) else values.combine_chunks()
+    return pc.utf8_trim_whitespace(whole)
+
+
+def to_seconds(values: Any) -> np.ndarray:
+    """Return times as floats: NaN where there is none, and -1 for what is not a number."""
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
+    text = trim(values)
+    # "1,234" may be a thousand, unless another value shows that the comma is a decimal mark.
+    if pc.any(pc.match_substring_regex(text, r"^(0,\d+|\d+,(\d\d?|\d{4,}))$")).as_py():
+        text = pc.replace_substring(text, ",", ".")
+    number = pc.match_substring_regex(text, r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+    other = pc.if_else(pc.equal(text, ""), "nan", "-1").cast(text.type)
+    return np.asarray(pc.if_else(number, text, other).cast(pa.float64()))
+
+
+def repeats(values: Any) -> bool:
+    return len(pc.unique(values)) < len(values)
+
+
+def _ascend(first: Any, last: Any) -> bool:
+    """Tell whether two columns could be a start and an end."""
+    start, end = to_seconds(first), to_seconds(last)
+    return bool(np.mean((start >= 0) & (end > start)) > 0.9 * np.mean(~np.isnan(end)))
+
+
+def find_times(given: Mapping[str, Any], used: Mapping[str, str]) -> tuple[dict[str, str], bool]:
+    """Return unused columns that look like a segment's `start` or `end`, and if that is sure.
+
+    It is sure where their names say so and rows share a recording, which cut clips never do.
+    """
+    free = [n for n in given if n not in used.values() and not pa.types.is_nested(given[n].type)]
+    first, last = (next((n for n in free if p.fullmatch(plain(n))), "") for p in (_START, _END))
+    if plain(first) == "onset" and plain(used.get("start", "")) == "offset":
+        return {"start": first, "end": used["start"]}, True
+    if "start" in used:
+        return ({"end": last} if last and used.keys().isdisjoint(("end", "seconds")) else {}), True
+    audio = given[used.get("audio") or used["id"]]
+    if first and (to_seconds(given[first]) >= 0).any():
+        ends = {"end": last} if last and "end" not in used else {}
+        return {"start": first} | ends, repeats(audio)
+    numbers = [n for n in free if re.match("u?int|float|double", str(given[n].type))]
+    pairs = [(a, b) for a, b in pairwise(numbers) if _ascend(given[a], given[b])]
+    return (dict(zip(("start", "end"), pairs[0])) if pairs and repeats(audio) else {}), False
+
+
+def _filled(*columns: Any) -> list[list[str]]:
+    """Return a sample of the rows in which all these columns are filled, a list a column."""
+    rows = np.flatnonzero(np.all([np.asarray(pc.binary_length(c)) for c in columns], axis=0))
+    return [column.take(rows[spread(len(rows), _SAMPLE)]).to_pylist() for column in columns]
+
+
+def _is_prose(cell: str) -> bool:
+    ends_a_clause = unicodedata.category(cell[-1]) in ("Po", "Pf")
+    return ends_a_clause or cell.count(" ") > 1 or len(_UNSPACED.findall(cell)) > 3
+
+
+def _kind(cells: list[str]) -> str:
+    """Return what a column holds. A "word" is ASCII, and a "name" is any other short text."""
+
+    def most(test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(cell)) for cell in cells) >= len(cells)
+
+    def each(pattern: str) -> bool:
+        return all(re.fullmatch(pattern, cell, re.ASCII | re.IGNORECASE) for cell in cells)
+
+    if not cells or most(re.compile(EXTENSION).search):
+        return "file" if cells else "empty"
+    if each(r"\d+([.,]\d+)?"):
+        return "integer" if each(r"\d+") else "decimal"
+    for kind, pattern in _LABELS.items():
+        known = [re.fullmatch(pattern, label, re.IGNORECASE) for label in set(cells)]
+        if 2 * sum(map(bool, known)) > len(known):
+            return kind
+    return "word" if each(r"[\w-]+") else "prose" if most(_is_prose) else "name"
+
+
+def _is_normalized(raw: Any, text: Any, loosely: bool) -> bool:
+    """Tell whether one column repeats another or, `loosely`, spells it out."""
+
+    def likeness(a: str, b: str) -> float:
+        words = set(re.findall(r"\b[^\W\d]+\b", a))
+        if re.search(r"\d", a) and not re.search(r"\d", b) and words <= set(re.split(r"\W", b)):
+            return 1  # only the numbers differ, and they may be most of it
+        return SequenceMatcher(None, a[:200], b[:200], False).ratio()
+
+    pairs = [(a.lower(), b.lower()) for a, b in zip(*_filled(raw, text))]
+    pairs = [pairs[row] for row in spread(len(pairs), 20)]
+    if pairs and loosely:
+        return mean(likeness(*pair) for pair in pairs) > 0.6
+    return bool(pairs) and all(a == b for a, b in pairs)
+
+
+def _measures(numbers: Any, text: Any) -> bool:
+    """Tell whether integers follow the texts' lengths, as counts of letters or frames do."""
+    cells, texts = _filled(numbers, text)
+    values, letters = [float(cell) for cell in cells], [len(text) for text in texts]
+    if len(set(values)) >= 8 and len(set(letters)) > 1:
+        return bool(np.corrcoef(values, letters)[0, 1] > 0.7)
+    return values == letters or (len(set(values)) > 1 and values == [len(t.split()) for t in texts])
+
+
+def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
+    """Name trimmed columns that have no header, and tell whether the audio and text are sure.
+
+    A column whose contents settle nothing gets the name "".
+    """
+    cells = [_filled(column)[0] for column in columns]
+    kinds, names = list(map(_kind, cells)), [""] * len(columns)
+    if len(kinds) == 7 and kinds[:2] + kinds[5:] == ["integer", "file", "integer", "gender"]:
+        return _FLEURS, True
+
+    def free(*wanted: str) -> list[int]:
+        return [i for i, kind in enumerate(kinds) if not names[i] and kind in wanted]
+
+    # 1. The audio is the first column of file names, or else the first of all: bare ids.
+    audio = (free("file") or [0])[0]
+    names[audio], sure = "audio", kinds[audio] != "prose"
+
+    # 2. The text is the only column that can be, or the first of a raw and a normalised one.
+    others = free("prose", "name", "word", *_LABELS) or free("empty") or free(*kinds)
+    varied = [i for i in free("prose") if 2 * len(set(cells[i])) > len(cells[i])]
+    candidates = varied or free("prose") or others
+    listed = kinds[2:3] == ["language"] and 3 in others and (kinds[1] != "prose" or 3 in candidates)
+    if listed and not audio:  # GPT-SoVITS and its kin, whatever their names and texts look like
+        names[1], candidates = "speaker", [3]
+    for a, b in pairwise(range(len(kinds))):
+        loosely = {kinds[a], kinds[b]} <= {"prose", "name"}
+        if {a, b} <= set(others) and not listed and _is_normalized(columns[a], columns[b], loosely):
+            names[b], candidates = "normalized_text", [a]
+            break
+    text = max(candidates, key=lambda i: sum(map(len, cells[i])))
+    names[text], sure = "text", sure and len(candidates) == 1
+
+    # 3. Numbers are a segment's times or a duration, and known labels are what they say.
+    for a, b in pairwise(free("decimal", "integer")):
+        timed = kinds[a] == kinds[b] == "decimal" or repeats(columns[audio])
+        if timed and "start" not in names and _ascend(columns[a], columns[b]):
+            names[a], names[b] = "start", "end"
+    for kind in ("decimal", *_LABELS):
+        # In a list of three columns, "male" and "female" are what its two voices are called.
+        for i in free(kind)[: kind != "gender" or len(kinds) > 3]:
+            names[i] = "seconds" if kind == "decimal" else kind
+
+    # 4. The speaker is the first other label that most rows have, unless it never repeats.
+    for i in free("word", "integer", "name", "prose", "gender"):
+        if all(label in path for label, path in zip(*_filled(columns[i], columns[audio]))) and (
+            i < audio and "id" not in names and not repeats(columns[i])
+        ):
+            names[i] = "id"
+        elif "speaker" not in names and 2 * len(cells[i]) >= min(len(columns[i]), _SAMPLE):
+            few = len(cells[i]) < 20 and kinds[i] in ("word", "integer", "gender") and i > audio
+            label = kinds[i] != "prose" or i not in varied
+            counts = kinds[i] == "integer" and _measures(columns[i], columns[text])
+            if label and not counts and (few or len(set(cells[i])) < len(cells[i])):
+                names[i] = "speaker"
+    return names, sure
