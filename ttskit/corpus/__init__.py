@@ -6,6 +6,7 @@ from pathlib import Path
 from ttskit.corpus.exporting import export
 from ttskit.corpus.formats import read, writers
 from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.speakers import restore_names
 from ttskit.corpus.table import Skipped, Utterances
 from ttskit.files import StrPath, local_path
 
@@ -41,16 +42,24 @@ class Corpus(Utterances):
         folder: StrPath,
         *,
         format: str = "csv",
+        val: float | None = None,
         sample_rate: int | None = None,
         trim_db: float | None = None,
         level_db: float | None = None,
     ) -> "Corpus":
         """Write mono 16-bit `wavs/ID.wav` and a manifest into a new folder; return that corpus.
 
-        `sample_rate` (Hz) is needed if the clips' rates differ. `trim_db=40` cuts ends that are
-        40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
+        `format` is one of `write`'s, or a trainer's: "piper", "f5", "xtts", "styletts2" or
+        "gpt_sovits". "parquet" holds the audio inside it, as Hugging Face's `datasets` does.
+        `val=0.05` holds that share out for validation. `sample_rate` (Hz) is the trainer's by
+        default, and is otherwise needed if the clips' rates differ. `trim_db=40` cuts ends that
+        are 40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
+
+        >>> from ttskit import demo_corpus
+        >>> demo_corpus()[:2].export("voice", format="f5").load_audio(0)[1]
+        24000
         """
-        return export(self, local_path(folder), format, sample_rate, trim_db, level_db)
+        return export(self, local_path(folder), format, val, sample_rate, trim_db, level_db)
 
 
 def read_corpus(
@@ -74,4 +83,4 @@ def read_corpus(
     >>> read_corpus(".")[0]
     {'id': 'a', 'audio': '...a.wav', 'text': 'Doctor Lee', ..., 'raw_text': 'Dr. Lee'}
     """
-    return read(Corpus, path, Reading(format, errors, columns, encoding), root)
+    return restore_names(read(Corpus, path, Reading(format, errors, columns, encoding), root))

@@ -1,5 +1,6 @@
 """Decoding and resampling: a whole source, its segments in one pass, or its blocks in turn."""
 
+import atexit
 import copy
 import os
 import threading
@@ -164,6 +165,12 @@ class _Recording:
 # call goes on from there, so that segments taken in order cost one pass over any number of calls.
 _kept: dict[tuple[int, str, int, int], _Recording] = {}
 _kept_lock = threading.Lock()
+
+
+@atexit.register
+def _close_kept() -> None:
+    while _kept:
+        _kept.popitem()[1].close()
 
 
 def _key(source: str) -> tuple[int, str, int, int]:

@@ -30,14 +30,14 @@ def assert_equal(copy, corpus, *more):
         np.testing.assert_allclose(copy[name], corpus[name])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Texts that begin with a quotation mark")
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_manifest_reads_back_equal(corpus, tmp_path, format):
     name = {"nemo": "copy.json", "lhotse": "copy.jsonl.gz"}.get(format, "copy.txt")
     assert_equal(tk.read_corpus(corpus.write(tmp_path / name, format=format)), corpus)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:NeMo's TTS dataset")
 @pytest.mark.parametrize("format", ["nemo", "lhotse", "csv"])
 def test_segments_and_further_columns_read_back_equal(corpus, tmp_path, format):
     times = {"start": [0.1, None, 0], "end": [0.3, None, 0.5]}

@@ -15,11 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus import audio
-from ttskit.corpus.formats import detect, read
+from ttskit.corpus.formats import detect, read, speakers
 from ttskit.corpus.formats.reading import Reading, tidy
+from ttskit.corpus.formats.trainers import TRAINERS
 from ttskit.corpus.table import TIMES, Utterances, check_ids, origins_of, read_headers, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
+
+_SHARD_BYTES = 500_000_000  # of audio in one Parquet file
 
 
 def _filled(row: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +45,7 @@ def _nemo(corpus: Utterances, path: Path) -> Iterator[str]:
     for row, seconds in zip(corpus, corpus["seconds"].tolist()):
         start, end = row.pop("start"), row.pop("end")
         row.pop("seconds", None)
+        row["speaker"] = row["speaker"] and int(row["speaker"])
         offset = start if end is None else start or 0.0
         head = {"audio_filepath": row.pop("audio"), "offset": offset, "duration": seconds}
         yield json.dumps(
@@ -156,10 +160,12 @@ def _check_names(corpus: Utterances, format: str) -> None:
 
 def check_fit(corpus: Utterances, format: str) -> None:
     """Refuse what a format has no place for."""
-    check_choice("format", format, WRITERS)
+    check_choice("format", format, [*WRITERS, *TRAINERS])
     if not len(corpus):
         raise DataError("The corpus is empty, so there is nothing to write.")
     check_ids(corpus)
+    if format in TRAINERS:
+        return  # checked as its lines are made
     if format not in ("ljspeech", "filelist", "lhotse"):
         _check_names(corpus, format)
     if format == "ljspeech" and (count := len(set(corpus["speaker"]))) > 1:
@@ -193,10 +199,44 @@ def _check_copy(corpus: Utterances, copy: Utterances, format: str) -> list[str]:
     return [name for name in _used_columns(corpus) if name not in kept]
 
 
+def _find_traps(corpus: Utterances, format: str) -> Iterator[str]:
+    """Yield a warning where a manifest is right, but a well-known trainer would misread it."""
+    if format == "ljspeech":
+        quoted = [line.partition("|")[0] for line in _ljspeech(corpus, Path()) if '|"' in line]
+        if quoted:
+            yield (
+                f"Texts that begin with a quotation mark: {len(quoted)}, first {quoted[0]!r}. "
+                "Piper reads metadata.csv as CSV, and would drop the marks or join rows. For "
+                "Piper, export with format='piper'."
+            )
+    if format == "nemo" and {"start", "end"} & set(_used_columns(corpus)):
+        yield (
+            "NeMo's TTS dataset ignores `offset`, and would load each segment's whole recording. "
+            "For it, use corpus.export(folder, format='nemo')."
+        )
+
+
+def _number_speakers(whole: Utterances, format: str, folder: Path) -> dict[str, int]:
+    """Return the speakers' numbers, if the format has a column of those."""
+    if format not in ("filelist", "nemo") or not whole["speaker"].any():
+        return {}
+    numbers = speakers.number(whole, folder)
+    return {} if format == "filelist" and len(numbers) == 1 else numbers
+
+
 def write(
-    corpus: Utterances, path: Path, format: str | None, stacklevel: int = 3
+    corpus: Utterances,
+    path: Path,
+    format: str | None,
+    whole: Utterances | None = None,
+    stacklevel: int = 3,
 ) -> tuple[Path, Utterances]:
-    """Write a manifest. Return its path, and the corpus as it was read back."""
+    """Write a manifest. Return its path, and the corpus as it was read back.
+
+    `whole` is the corpus that this one is a split of.
+    """
+    if format in TRAINERS:
+        raise ValueError(f"format={format!r} comes with its audio. Use corpus.export.")
     named_as = detect(path).replace("json", "nemo").replace("common_voice", "csv")
     binary = named_as in ("xlsx", "parquet")
     if named_as and format not in (None, named_as) and binary:
@@ -210,18 +250,61 @@ def write(
     sources = [*origins_of(corpus)["file"].unique().to_pylist(), *corpus["audio"]]
     if path.exists() and any(s and os.path.exists(s) and path.samefile(s) for s in sources):
         raise DataError(f"{path} is a source of this corpus. Write to another file.")
-    data = render(corpus, path)
+    numbers = _number_speakers(whole or corpus, format, path.parent)
+    listed = corpus
+    if numbers or format == "filelist":
+        listed = corpus.with_columns(speaker=[str(numbers.get(s, "")) for s in corpus["speaker"]])
+    data = render(listed, path)
     data = data if isinstance(data, bytes) else "".join(line + "\n" for line in data).encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     with draft_of(path) as draft:
         write_atomic(draft, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
-        named = format == "filelist" and corpus["speaker"].any()
+        named = format == "filelist" and numbers
         reading = Reading(format, columns=["audio", "speaker", "text"] if named else None)
         try:
             copy = read(Utterances, draft, reading, path.parent if format == "ljspeech" else None)
         except DataError as error:
             cause = str(error).replace(str(draft), str(path))
             raise DataError(f"format={format!r} cannot hold this corpus: {cause}") from None
-        if lost := _check_copy(corpus, copy, format):
+        lost = _check_copy(corpus, copy, format)
+        if whole and len(whole) > len(corpus):  # the file's name tells the split
+            lost = [name for name in lost if name != "split"]
+        if lost:
             warnings.warn(f"format={format!r} leaves out columns: {lost}.", stacklevel=stacklevel)
+        for trap in _find_traps(corpus, format):
+            warnings.warn(trap, stacklevel=stacklevel)
+        speakers.save(numbers, path)
     return path, copy
+
+
+def pack_parquet(corpus: Utterances, folder: Path, split: str) -> list[tuple[str, int]]:
+    """Move WAV files into Parquet shards that Hugging Face's `datasets` reads as audio.
+
+    Return each row's shard and its place in it.
+    """
+    import pyarrow.parquet as pq
+
+    paths = [Path(path) for path in corpus["audio"]]
+    sizes = np.array([path.stat().st_size for path in paths])
+    shards = np.unique((sizes.cumsum() - sizes) // _SHARD_BYTES, return_inverse=True)[1]
+    table = corpus.to_arrow().select(_used_columns(corpus))
+    at, kind = (
+        table.column_names.index("audio"),
+        pa.struct({"bytes": pa.binary(), "path": pa.string()}),
+    )
+    feature = {"_type": "Audio", "sampling_rate": audio.measure(str(paths[0]))[1]}
+    about = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
+    schema, places = table.schema.set(at, pa.field("audio", kind)).with_metadata(about), []
+    for shard in range(shards[-1] + 1):
+        name, rows = (
+            f"{split}-{shard:05}-of-{shards[-1] + 1:05}.parquet",
+            np.flatnonzero(shards == shard),
+        )
+        with pq.ParquetWriter(folder / name, schema) as writer:
+            for group in np.split(rows, range(100, len(rows), 100)):  # as the Hub's viewer likes
+                cells = [{"bytes": paths[i].read_bytes(), "path": paths[i].name} for i in group]
+                writer.write_table(table.take(group).set_column(at, "audio", pa.array(cells, kind)))
+        for place, row in enumerate(rows):
+            paths[row].unlink()
+            places.append((name, place))
+    return places
