@@ -8,11 +8,13 @@ import sys
 import tarfile
 import threading
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
+import ttskit as tk
 from tests.corpus.test_audio import encode, refusal, tone
 from ttskit import DataError
 from ttskit.corpus import audio, decoders, tars
@@ -205,3 +207,20 @@ def test_another_process_reads_a_member(tmp_path):
     program = "import sys; from ttskit.corpus import audio; print(audio.measure(sys.argv[1]))"
     output = subprocess.check_output([sys.executable, "-c", program, f"{tar}#a.wav"], text=True)
     assert output.strip() == "(22050, 22050, 1)"
+
+
+def test_prepare_audit_and_export_take_one_pass_over_a_recording_in_a_tar(tmp_path, decoded):
+    whole = audio.load(loose := record(tmp_path / "a.mp3"))[0]
+    source = pack(tmp_path / "a.tar", {"a.mp3": Path(loose).read_bytes()}) + "#a.mp3"
+    starts = [8, 0, 10, 4, 2, 6]
+    times = {"start": starts, "end": [start + 2 for start in starts]}
+    corpus = tk.Corpus({"id": starts, "audio": [source] * 6, "text": "Words.", **times})
+    decoded.clear()
+    store = tk.prepare(corpus, tmp_path / "store", mel=None, wave=True, sample_rate=RATE)
+    tk.audit(corpus)
+    exported = corpus.export(tmp_path / "out", sample_rate=RATE)
+    assert sum(decoded) == 3 * len(whole)
+    for i, start in enumerate(starts):
+        expected = whole[start * RATE : (start + 2) * RATE]
+        np.testing.assert_allclose(store[i]["wave"], expected, atol=2**-15)
+        np.testing.assert_allclose(exported.load_audio(i)[0], expected, atol=2**-15)
