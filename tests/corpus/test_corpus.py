@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import soundfile
+import torch
 
 import ttskit as tk
 from ttskit.corpus.table import origin, where
@@ -150,3 +151,22 @@ def test_it_shows_itself_with_text_as_text(corpus, tmp_path):
     assert repr(corpus.with_columns(speaker="ann")) == "<Corpus: 3 utterances, 1 speaker>"
     html = corpus._repr_html_()
     assert "&lt;b&gt;x" in html and "mathjax_ignore" in html and str(tmp_path) not in html
+
+
+def test_rows_with_no_ids_are_named_as_a_reader_names_them():
+    segments = tk.Corpus({"audio": "talk.wav", "start": [0, 1.5], "end": [1.5, 2]})
+    assert segments["id"].tolist() == ["talk-0.000", "talk-1.500"]
+    files = tk.Corpus({"audio": ["x/p/a.wav", "x/q/a.wav", "x/q/b.wav", None]})
+    assert files["id"].tolist() == ["p/a", "q/a", "b", "3"]
+
+
+@pytest.mark.parametrize("times", [{"start": 2, "end": 1}, {"start": -1}, {"end": 0}])
+def test_times_that_are_no_segment(corpus, times):
+    with pytest.raises(tk.DataError, match="id 'a'.*no segment"):
+        tk.Corpus({"id": "a", "audio": "a.wav"} | times)
+    with pytest.raises(tk.DataError, match="line 1.*no segment"):
+        corpus.with_columns(**times)
+
+
+def test_a_tensor_selects_a_row(corpus):
+    assert corpus[torch.tensor(1)]["id"] == "b"

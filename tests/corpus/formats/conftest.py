@@ -1,6 +1,15 @@
+import ast
+import re
+
 import numpy as np
 import pytest
 import soundfile
+
+
+def advised(message):
+    """Return the arguments that a message spells out, in order, each as a dict."""
+    found = re.findall(r"\b(\w+)=(\[[^]]*\]|\{[^}]*\}|'[^']*')", str(message))
+    return [{name: ast.literal_eval(value)} for name, value in found]
 
 
 @pytest.fixture

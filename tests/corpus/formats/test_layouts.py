@@ -1,11 +1,15 @@
 """Detection, and the layouts that are not tables of cells."""
 
 import json
+import os
+import re
+import shutil
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 
 import ttskit as tk
 from ttskit import files
@@ -142,10 +146,11 @@ def test_lhotse_channels_and_what_cannot_be_read(make):
         cut("faster", 0, ("file", [0], left), transforms=[{"name": "Speed"}]),
         {"id": "mixed", "tracks": []},
     )
-    with pytest.warns(UserWarning, match="left out: 4"):
+    with pytest.warns(UserWarning, match="left out: 3"):
         corpus = tk.read_corpus(make("cuts.jsonl", cuts), errors="skip")
-    assert column_lists(corpus, "audio", "start", "end") == [[right, both], [0.75] * 2, [1, 1]]
-    assert [row.line for row in corpus.skipped] == [3, 4, 5, 6]
+    expected = [[right, both, f"{both}#channel=1"], [0.75] * 3, [1] * 3]
+    assert column_lists(corpus, "audio", "start", "end") == expected
+    assert [row.line for row in corpus.skipped] == [4, 5, 6]
 
 
 def test_parquet_audio_is_read_in_place_and_in_order(make, tmp_path):
@@ -205,3 +210,206 @@ def test_a_trainers_two_lists_are_one_corpus(make, tmp_path, names, header, spea
     expected = [["a", "b"], audio, ["wˈʌn mˈoːɹ .", "tˈuː"], list(speakers), ["train", split]]
     corpus = tk.read_corpus(tmp_path)
     assert column_lists(corpus, "id", "audio", "text", "speaker", "split") == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("above, split", [("train", ["train"] * 2), ("data/wavs", None)])
+def test_speakers_below_a_folder_that_is_no_speaker(make, tmp_path, above, split):
+    for name in "ann/1", "bo/2":
+        make(f"{above}/{name}.wav"), make(f"{above}/{name}.txt", "One.")
+    corpus = tk.read_corpus(tmp_path)
+    assert corpus["speaker"].tolist() == ["ann", "bo"]
+    assert corpus.to_arrow().to_pydict().get("split") == split
+
+
+def test_one_folder_of_folders_may_be_a_speaker_or_not(make, tmp_path):
+    for name in "ann/1", "bo/2":
+        make(f"takes/{name}.wav"), make(f"takes/{name}.txt", "One.")
+    with pytest.warns(UserWarning, match="one speaker, 'takes'") as warned:
+        tk.read_corpus(tmp_path)
+    path = re.search("pass (.*) as the path", str(warned[0].message))[1]
+    assert tk.read_corpus(path)["speaker"].tolist() == ["ann", "bo"]
+
+
+def test_json_beside_audio(make, tmp_path):
+    audio = [str(make(name)) for name in ("a.mp3", "bo/b.wav")]
+    record = {"text": "One.", "wav": "old/a.mp3", "speaker": "ann", "start": 61.5, "dnsmos": 3.25}
+    make("a.json", json.dumps(record, indent=1))
+    make("bo/b.json", json.dumps({"text": "Two.", "language": "en"}))
+    corpus = tk.read_corpus(tmp_path)
+    expected = [["a", "b"], audio, ["One.", "Two."], ["ann", "bo"], ["", "en"]]
+    assert column_lists(corpus, "id", "audio", "text", "speaker", "language") == expected
+    assert [corpus[0][name] for name in ("start", "source_start", "dnsmos")] == [None, 61.5, 3.25]
+    make("bo/b.json", '{\n"text": }')
+    with pytest.raises(tk.DataError, match="b.json.*line 2: not valid JSON"):
+        tk.read_corpus(tmp_path)
+    make("corrected.txt", "a.mp3|Won.")
+    assert tk.read_corpus(tmp_path)["text"].tolist() == ["Won."]
+
+
+def test_a_manifest_named_as_its_recording_is_no_sidecar(make, tmp_path):
+    make("talk.wav")
+    make(
+        "talk.json", json_lines({"audio": "talk.wav", "text": "x", "offset": 0.5, "duration": 0.25})
+    )
+    assert tk.read_corpus(tmp_path)[0]["end"] == 0.75
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"wavs/a.wav": "One.", "wavs/b.wav": "Two."},
+        {"a": {"wav": "wavs/a.wav", "text": "One."}, "b": {"wav": "wavs/b.wav", "text": "Two."}},
+        {"data": [{"path": "wavs/a.wav", "text": "One."}, {"path": "wavs/b.wav", "text": "Two."}]},
+    ],
+)
+def test_a_json_file_that_is_one_object(make, whole, indent):
+    audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]
+    corpus = tk.read_corpus(make("texts.json", json.dumps(whole, indent=indent)))
+    assert column_lists(corpus, "id", "audio", "text") == [["a", "b"], audio, ["One.", "Two."]]
+
+
+def test_a_repeated_key_is_not_lost(make):
+    with pytest.raises(tk.DataError, match="duplicate id"):
+        tk.read_corpus(make("texts.json", '{"a.wav": "One.", "a.wav": "Two."}'))
+
+
+@pytest.mark.parametrize("prefix", ["/old/disk/", "DUMMY/", ""])
+def test_root_is_used_when_few_of_the_clips_are_there(make, tmp_path, prefix):
+    here = str(make("here/ann/1.wav"))
+    rows = [f"{prefix}{who}/{i}.wav|One." for who in ("ann", "bo") for i in range(100)]
+    corpus = tk.read_corpus(make("list.txt", "\n".join(rows)), root=tmp_path / "here")
+    assert corpus["audio"][[1, 101]].tolist() == [here, str(tmp_path / "here" / "bo" / "1.wav")]
+
+
+def test_root_wins_over_an_old_copy(make, tmp_path):
+    path = make("list.txt", f"{make('old/a.wav')}|One.")
+    make("new/other.wav")
+    assert tk.read_corpus(path, root=tmp_path / "new")[0]["audio"] == str(
+        tmp_path / "new" / "a.wav"
+    )
+
+
+def test_clips_in_folders_that_the_list_does_not_name(make, tmp_path):
+    audio = [str(make(f"disk/{name}")) for name in ("ann/7/a.flac", "bo/8/b.wav")]
+    make("disk/ann/c.wav"), make("disk/bo/c.wav")
+    path = make("lists/all/train.txt", "a|One.\nb.wav|Two.\nc.wav|Whose?")
+    with pytest.raises(tk.DataError, match="no audio file.*root="):
+        tk.read_corpus(path).load_audio(0)
+    corpus = tk.read_corpus(path, root=tmp_path / "disk")
+    assert corpus["audio"].tolist()[:2] == audio and not os.path.exists(corpus[2]["audio"])
+
+
+@pytest.mark.parametrize("more", [{}, {"audio_filepath": "other.wav"}, {"id": "a"}])
+def test_a_nemo_row_with_no_offset_among_segments(make, more):
+    make("talk.wav"), make("other.wav")
+    row = {"audio_filepath": "talk.wav", "duration": 0.25, "text": "x"}
+    second = row | {"offset": 0.5} | ({"id": "b"} if "id" in more else {})
+    corpus = tk.read_corpus(make("m.json", json_lines(row | more, second)))
+    assert (corpus[0]["start"], len(corpus.load_audio(0)[0])) == (0, 2000)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"wav.scp": "r call.wav", "segments": "a r 0 0.5 0\nb r 0.5 1.4 1"},
+        {
+            "wav.scp": "r-A call.wav\nr-B call.wav",
+            "segments": "a r-A 0 0.5\nb r-B 0.5 1.4",
+            "reco2file_and_channel": "r-A r A\nr-B r B",
+        },
+        {
+            "wav.scp": "r-A left.wav\nr-B right.wav",
+            "segments": "a r-A 0 0.5\nb r-B 0.5 1.4",
+            "reco2file_and_channel": "r-A r A\nr-B r B",
+        },
+    ],
+)
+def test_kaldi_channels_and_an_end_just_over(make, tmp_path, files):
+    for name, levels in {"call": [0.25, 0.5], "left": [0.25], "right": [0.5]}.items():
+        soundfile.write(tmp_path / f"{name}.wav", np.tile(levels, (8000, 1)), 8000)
+    for name, content in (files | {"text": "a One.\nb Two."}).items():
+        make(name, content)
+    corpus = tk.read_corpus(tmp_path)
+    assert [corpus.load_audio(i)[0].tolist() for i in (0, 1)] == [[0.25] * 4000, [0.5] * 4000]
+
+
+def test_lhotse_custom_fields_are_kept_and_move_nothing(make):
+    custom = {"end": 9, "stop": 8, "Speaker": "x", "mood": "calm"}
+    spoken = {"id": "a", "start": 0.25, "duration": 0.5, "text": "One.", "custom": custom}
+    recording = {"sources": [{"type": "file", "channels": [0], "source": "a.wav"}]}
+    cut = {"id": "c", "start": 0, "supervisions": [spoken], "recording": recording}
+    cut["custom"] = {"snr": 30, "mood": "loud", "duration": 7}
+    expected = {"start": 0.25, "end": 0.75, "speaker": "", "custom_end": 9, "mood": "calm"}
+    expected |= {"snr": 30, "cut_mood": "loud", "seconds": 0.5}
+    assert tk.read_corpus(make("cuts.jsonl", json_lines(cut)))[0].items() >= expected.items()
+
+
+@pytest.mark.parametrize("path, ids", [("0.wav", "{}/0/0"), (None, "{}/0/0-0")])
+def test_parquet_names_that_repeat_across_splits(make, tmp_path, path, ids):
+    table = pa.table(
+        {"audio": [{"bytes": make("x.wav").read_bytes(), "path": path}], "text": ["x"]}
+    )
+    for split in "test", "train":
+        (tmp_path / "hub" / split).mkdir(parents=True)
+        pq.write_table(table, tmp_path / "hub" / split / "0.parquet")
+    expected = [[ids.format("test"), ids.format("train")], ["test", "train"]]
+    assert column_lists(tk.read_corpus(tmp_path / "hub"), "id", "split") == expected
+
+
+@pytest.mark.parametrize("more, id", [({}, "a-0"), ({"path": "gone/b.wav"}, "b")])
+def test_parquet_audio_as_samples(tmp_path, more, id):
+    cell = {"array": [0.25, -0.5, 0.125], "sampling_rate": 8000} | more
+    pq.write_table(pa.table({"audio": [cell], "text": ["One."]}), tmp_path / "a.parquet")
+    corpus = tk.read_corpus(tmp_path / "a.parquet")
+    wave, rate = corpus.load_audio(0)
+    assert (corpus[0]["id"], wave.tolist(), rate) == (id, cell["array"], 8000)
+
+
+def test_audio_or_an_archive_as_the_path(make, tmp_path):
+    clip = make("speech/a.wav")
+    with pytest.raises(tk.DataError, match="is audio.*transcript in a.txt beside it.*the folder"):
+        tk.read_corpus(clip)
+    make("speech/a.txt", "One.")
+    assert tk.read_corpus(clip.parent)[0]["text"] == "One."
+    archive = shutil.make_archive(tmp_path / "all", "zip", clip.parent)
+    with pytest.raises(tk.DataError, match="Unpack it and pass the folder"):
+        tk.read_corpus(archive)
+
+
+def test_a_list_or_a_glob_of_manifests(make, tmp_path):
+    audio = [str(make(f"{split}/wavs/{id}.wav")) for split in ("dev", "train") for id in (split, 0)]
+    dev = make("dev/list.csv", "path,text,take\ndev.wav,One.,1\n0.wav,Two.,2")
+    train = make("train/list.csv", "path,text,take\ntrain.wav,Three.,1b\n0.wav,Four.,2")
+    expected = [["dev", "dev/wavs/0", "train", "train/wavs/0"], audio, ["1", "2", "1b", "2"]]
+    for paths in [dev, train], (dev.parent, train.parent, dev), tmp_path / "*" / "*.csv":
+        corpus = tk.read_corpus(paths)
+        assert column_lists(corpus, "id", "audio", "take") == expected
+        assert corpus["split"].tolist() == ["dev", "dev", "train", "train"]
+    assert origin(corpus, 3) == (str(train), 3)
+    for nothing, message in ([], "list of paths is empty"), (tmp_path / "*.tsv", "does not exist"):
+        with pytest.raises(tk.DataError, match=message):
+            tk.read_corpus(nothing)
+
+
+def test_a_hugging_face_dataset(make, tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))
+    paths = [make(f"{rate}.wav", rate=rate) for rate in (8000, 9000, 10000)]
+    columns = {"sentence": ["One.", "Two.", "Three."], "speaker": ["bo", "ann", "bo"]}
+    for cells in (
+        [{"bytes": path.read_bytes(), "path": path.name} for path in paths],
+        [{"bytes": None, "path": str(path)} for path in paths],
+    ):
+        data = datasets.Dataset.from_dict(columns | {"audio": cells})
+        data = data.class_encode_column("speaker").cast_column("audio", datasets.Audio())
+        corpus = tk.read_corpus(data.select([2, 1]))
+        expected = [["10000", "9000"], ["Three.", "Two."], ["bo", "ann"]]
+        assert column_lists(corpus, "id", "text", "speaker") == expected
+        assert [corpus.load_audio(i)[1] for i in (0, 1)] == [10000, 9000]
+    both = datasets.DatasetDict(train=data.select([0, 1]), test=data.select([2]))
+    expected = [["10000", "8000", "9000"], ["test", "train", "train"]]
+    assert column_lists(tk.read_corpus(both), "id", "split") == expected
+    with pytest.raises(tk.DataError, match="without streaming=True"):
+        tk.read_corpus(data.to_iterable_dataset())

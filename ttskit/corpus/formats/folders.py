@@ -1,19 +1,24 @@
 """Layouts told by their folders: LibriSpeech, LibriTTS, VCTK, and text files beside audio."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from ttskit.corpus.formats.paths import AUDIO_FOLDERS, is_audio, nfc, walk
-from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.paths import AUDIO_FOLDERS, SPLIT, is_audio, nfc, walk
+from ttskit.corpus.formats.reading import Reading, columns_of, to_array
+from ttskit.corpus.table import pc
 from ttskit.errors import DataError
-from ttskit.files import read_lines, read_text
+from ttskit.files import parse_json, read_lines, read_text
+
+SIDECARS = (".normalized.txt", ".txt", ".lab", ".TXT", ".LAB", ".json")  # the first text counts
+_NOT_SPEAKERS = (*AUDIO_FOLDERS, "data", "dataset", "corpus", "raw", "mp3", "flac")
+Clip = tuple[dict[str, str], list[str]]  # what its path says of a clip, and the files beside it
 
 
-def find_transcript(audio: Path) -> Path | None:
-    paths = map(audio.with_suffix, (".normalized.txt", ".txt", ".lab", ".TXT", ".LAB"))
-    return next((path for path in paths if path.is_file()), None)
+def find_sidecars(audio: Path) -> list[str]:
+    return [str(path) for path in map(audio.with_suffix, SIDECARS) if path.is_file()]
 
 
 def read_chapter(path: Path, reading: Reading) -> pa.Table:
@@ -34,36 +39,88 @@ def read_chapter(path: Path, reading: Reading) -> pa.Table:
     return reading.table(path, list(rows), {name: pa.array(v) for name, v in columns.items()})
 
 
-def _read_texts(
-    folder: Path, pairs: Iterable[tuple[str, Path, Path | None]], reading: Reading
+def _read_record(files: list[str], load: Callable[[str], str]) -> dict[str, Any]:
+    """Return the fields of a clip's JSON file, with the text of its transcript if it has one."""
+    texts = [file for file in files if not file.endswith(".json")]
+    record = {"text": " ".join(load(texts[0]).split())} if texts else {}
+    if files[-1].endswith(".json"):
+        fields = parse_json(load(files[-1]), files[-1])
+        if isinstance(fields, dict):
+            return {"id" if key == "_id" else key: value for key, value in fields.items()} | record
+        if not texts:
+            raise DataError('not a JSON object. Write it as {"text": ...}.')
+    return record
+
+
+def read_clips(
+    path: Path, clips: Iterable[Clip], load: Callable[[str], str], reading: Reading
 ) -> pa.Table:
-    """Read rows of an id, an audio file and a text file. A subfolder is a speaker."""
-    rows = []
-    for id, audio, text in pairs:
-        if text is None:
-            reading.reject(audio, None, "no transcript. Write one in a .txt file of its name.", id)
+    """Read clips that are described by files beside them, in a folder or a tar."""
+    known, records, files = [], [], []
+    for clip, found in clips:
+        id = clip.get("id") or Path(clip["_id_from"]).stem
+        if not found:
+            cause = "no transcript. Put one beside it, in a .txt or .json file of its name."
+            reading.reject(clip["audio"], None, cause, id)
             continue
         try:
-            words = " ".join(read_text(text, encoding=reading.encoding).split())
+            records.append(_read_record(found, load))
         except DataError as error:
-            reading.reject(text, None, str(error).removeprefix(f"{text}, "), id)
+            file = next((file for file in found if str(error).startswith(file)), found[0])
+            reading.reject(file, None, str(error).removeprefix(f"{file}, "), id)
             continue
-        parents = [
-            name for name in text.relative_to(folder).parts[:-1] if name not in AUDIO_FOLDERS
-        ]
-        rows.append((id, str(audio), words, parents[0] if parents else "", str(text)))
-    if not rows:
+        known.append(clip)
+        files.append(found[0])
+    if not records:
         return pa.table({})
-    table = pa.table(dict(zip(("id", "audio", "text", "speaker", "_file"), zip(*rows))))
-    return table.append_column("_line", pa.nulls(len(rows), pa.int64()))
+    columns = columns_of(pa.Table.from_struct_array(to_array(records)))
+    roles = reading.match(list(columns))
+    # The clip is the file at hand, wherever its record says that it was kept or cut from.
+    for name in (name for role in ("audio", "start", "end") for name in roles.pop(role, ())):
+        columns[f"source_{name}"] = columns.pop(name)
+    for role in known[0]:
+        name, values = (roles.get(role) or [role])[0], pa.array([clip[role] for clip in known])
+        stated = columns.get(name, pa.nulls(len(values)))
+        columns[name] = pc.coalesce(stated.cast(pa.string()), values)
+    table = reading.table(path, [None] * len(files), columns)
+    return pa.table(columns_of(table) | {"_file": pa.array(files).dictionary_encode()})
+
+
+def _read_texts(folder: Path, clips: Iterable[Clip], reading: Reading) -> pa.Table:
+    def load(file: str) -> str:
+        return read_text(file, encoding=reading.encoding)
+
+    return read_clips(folder, clips, load, reading)
 
 
 def read_pairs(folder: Path, reading: Reading) -> pa.Table:
-    """Read audio files that each have a `.txt` or `.lab` file beside them."""
-    clips = list(filter(is_audio, walk(folder)))
-    unique = len({clip.stem for clip in clips}) == len(clips)
-    ids = [c.stem if unique else c.relative_to(folder).with_suffix("").as_posix() for c in clips]
-    return _read_texts(folder, zip(ids, clips, map(find_transcript, clips)), reading)
+    """Read audio files that each have a `.txt`, `.lab` or `.json` file beside them.
+
+    The speaker is the first subfolder that is not named for a split, or just for holding audio.
+    """
+    paths = list(filter(is_audio, walk(folder)))
+    unique = len({path.stem for path in paths}) == len(paths)
+    clips, voices = [], set()
+    for path in paths:
+        below = path.relative_to(folder)
+        splits = [name for name in below.parts[:-1] if SPLIT.fullmatch(name.lower())]
+        names = [n for n in below.parts[:-1] if n not in splits and n.lower() not in _NOT_SPEAKERS]
+        clip = {"id": path.stem if unique else below.with_suffix("").as_posix(), "audio": str(path)}
+        clip |= {"speaker": "".join(names[:1]), "split": "".join(splits[:1])}
+        clips.append((clip, find_sidecars(path)))
+        voices.add(tuple(names[:2]))
+    table = _read_texts(folder, clips, reading)
+    if len(table) and not pc.max(table["split"]).as_py():
+        table = table.drop_columns("split")
+    tops = {names[:1] for names in voices}
+    if len(table) and len(voices) > len(tops) == 1:
+        top = next(parent for parent in paths[0].parents if (parent.name,) in tops)
+        if table["speaker"][0].as_py() == top.name and not paths[0].name.startswith(top.name):
+            reading.doubts.append(
+                f"{folder}: all clips are taken as those of one speaker, {top.name!r}. If its "
+                f"subfolders are the speakers, pass {top} as the path."
+            )
+    return table
 
 
 def read_vctk(folder: Path, reading: Reading) -> pa.Table:
@@ -77,5 +134,9 @@ def read_vctk(folder: Path, reading: Reading) -> pa.Table:
     }
     for id in sorted(texts.keys() - clips.keys()):
         reading.reject(texts[id], None, f"no audio of this name in {folder}. Add it.", id)
-    pairs = ((id, clip, texts.get(id)) for id, clip in clips.items())
-    return _read_texts(folder / "txt", pairs, reading)
+    rows = []
+    for id, clip in clips.items():
+        found = [texts[id]] if id in texts else []
+        speaker = "".join(found[0].relative_to(folder / "txt").parts[:-1][:1]) if found else ""
+        rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, list(map(str, found))))
+    return _read_texts(folder, rows, reading)

@@ -1,6 +1,7 @@
 """A Kaldi data folder: `wav.scp` and `text`, with `segments` and `utt2*` files if present."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,17 +27,40 @@ def _read_map(path: Path, reading: Reading) -> dict[str, tuple[int, str]]:
     return entries
 
 
+def _read_sides(
+    path: Path, recordings: dict[str, tuple[int, str]], reading: Reading
+) -> dict[str, str]:
+    """Return the channel of each recording that `reco2file_and_channel` makes one side of a file.
+
+    A side that has been saved as a file of its own has no channels left to choose from.
+    """
+    uses, sides = Counter(source for _, source in recordings.values()), {}
+    entries = {id: value.split() for id, (_, value) in _read_map(path, reading).items()}
+    numbers = "01" if any(fields[1:] == ["0"] for fields in entries.values()) else "12"
+    for id in entries.keys() & recordings.keys():
+        (file, side, *_), source = (*entries[id], "", ""), recordings[id][1]
+        if uses[source] > 1 or Path(source).stem == file != id:
+            sides[id] = str(numbers.index(side)) if side in list(numbers) else side
+    return sides
+
+
 def read(path: Path, reading: Reading) -> pa.Table:
     folder, segmented = path.parent, (path.parent / "segments").is_file()
     index = folder / "segments" if segmented else path
     recordings, texts = _read_map(path, reading), _read_map(folder / "text", reading)
     utterances = _read_map(index, reading) if segmented else recordings
+    listed = folder / "reco2file_and_channel"
+    sides = _read_sides(listed, recordings, reading) if listed.is_file() else {}
     rows, lines = [], []
     for id, (line, value) in utterances.items():
         recording, *times = (value.split() or [""]) if segmented else (id, "", "")
         source_line, source = recordings.get(recording, (0, ""))
+        channel = times.pop() if len(times) == 3 else sides.get(recording, "")
+        channel = {"A": "0", "B": "1"}.get(channel.upper(), channel)
         if len(times) != 2:
             reading.reject(index, line, "expected an id, a recording, a start and an end.", id)
+        elif not re.fullmatch("[0-9]*", channel):
+            reading.reject(index, line, f"its channel is {channel!r}. Give A, B or a number.", id)
         elif not source_line:
             reading.reject(index, line, f"{path.name} lacks recording {recording!r}. Add it.", id)
         elif source.endswith("|"):
@@ -47,6 +71,7 @@ def read(path: Path, reading: Reading) -> pa.Table:
             reading.reject(index, line, f"no transcript in {folder / 'text'}. Add it.", id)
         else:
             end = "" if re.fullmatch(r"-1(\.0*)?", times[1]) else times[1]  # -1: to the end
+            source += f"#channel={int(channel)}" if channel else ""
             rows.append((id, source, texts[id][1], times[0], end))
             lines.append(line)
     for id in texts:

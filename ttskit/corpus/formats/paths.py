@@ -19,6 +19,9 @@ from ttskit.files import URL
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
 EXTENSION = rf"(?i)\.({'|'.join(suffix[1:] for suffix in EXTENSIONS)})$"
+SPLIT = re.compile(
+    r"(?<![a-z])(train|dev|val|eval|valid|validation|test)([-.](clean|other)([-.]\d+)?)?(?![a-z])"
+)
 _ABSOLUTE = r"^(/|[A-Za-z][A-Za-z0-9+.-]*:/)"  # with a drive, or a URL
 _INSIDE = r"(?i)\.(parquet|tar)#"  # what follows is no path, and stays as it is
 _FORMS: Final = ("NFC", "NFD")  # macOS takes accents apart in file names
@@ -107,9 +110,9 @@ def _search(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path, st
         return listed, base, prefix
     names, on_disk = pc.unique(listed).to_pylist(), {_stem(path.name): path for path in files}
     if present := [name for name in names if _stem(name) in on_disk]:
-        *better, share = _find_base(pa.array(present), folder, root)
+        other, its_prefix, share = _find_base(pa.array(present), folder, root)
         if share >= 0.5:
-            return listed, *better
+            return listed, other, its_prefix
     # A name that two files or two rows share could give one speaker another's audio.
     counts = Counter(map(_stem, names)) + Counter(_stem(path.name) for path in files)
     found = {name: on_disk[_stem(name)].as_posix() for name in present if counts[_stem(name)] == 2}

@@ -1,6 +1,7 @@
 """What all readers share: column names, bad rows, ids and times."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,14 +56,33 @@ def columns_of(table: pa.Table) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns))
 
 
+def field_of(values: Any, name: str, kind: Any = None) -> Any:
+    """Return a field of a column of structs; nulls where no record has it."""
+    found = pa.types.is_struct(values.type) and values.type.get_field_index(name) >= 0
+    field = pc.struct_field(values, [name]) if found else pa.nulls(len(values))
+    if kind == "list":
+        kind = pa.list_(pa.null()) if pa.types.is_null(field.type) else None
+    return field.cast(kind) if kind else field
+
+
 def _concat(tables: list[pa.Table]) -> pa.Table:
     """Join tables. A column that holds strings in one and numbers in another becomes strings."""
+    tables = [table for table in tables if len(table)] or [pa.table({})]
     words = {f.name for t in tables for f in t.schema if str(f.type) in ("string", "large_string")}
     alike = [
         pa.table({n: c.cast(pa.large_string()) if n in words else c for n, c in columns.items()})
         for columns in map(columns_of, tables)
     ]
     return pa.concat_tables(alike, promote_options="permissive")
+
+
+def _make_ids(names: Any, top: Path, starts: np.ndarray) -> Any:
+    """Return ids from paths. Those below `top` count from there, with a shard as a folder."""
+    names, prefix = trim(names), top.as_posix().rstrip("/") + "/"
+    if pc.any(pc.starts_with(names, prefix)).as_py():
+        pattern = rf"^{re.escape(prefix)}(?:(.*?)\.(?:tar|parquet)(/))?"
+        names = pc.replace_substring_regex(names, pattern, r"\1\2")
+    return tidy(name_rows(pc.replace_substring_regex(names, EXTENSION, ""), starts))
 
 
 @dataclass
@@ -77,6 +97,10 @@ class Reading:
     doubts: list[str] = field(default_factory=list)  # to warn of
     read_from: dict[str, str] = field(default_factory=dict)  # a column's place or name in the file
 
+    @property
+    def _chosen(self) -> Mapping[str, str]:
+        return self.columns if isinstance(self.columns, Mapping) else {}
+
     def reject(
         self, file: object, line: int | None, cause: str, id: str = "", kind: str = "malformed row"
     ) -> None:
@@ -88,7 +112,7 @@ class Reading:
 
     def match(self, names: Iterable[str]) -> dict[str, list[str]]:
         """Return, for each column of a corpus, the names in a file that may stand for it."""
-        chosen = self.columns if isinstance(self.columns, Mapping) else {}
+        chosen = self._chosen
         taken = set(map(plain, chosen.values()))
         roles = {role: [n for n in names if plain(n) == plain(chosen[role])] for role in chosen}
         free = [name for name in names if plain(name) not in taken]
@@ -104,7 +128,7 @@ class Reading:
         """Return a file's rows under the corpus's column names, with the place of each.
 
         `places` says where the file keeps columns that it does not name. A reader that knows
-        just where the audio is adds `_name`, a path to make an id from, and then none is sought.
+        just where the audio is adds `_id_from`, a path to make an id from, and then none is sought.
         """
         if not len(lines):
             return pa.table({})
@@ -118,12 +142,14 @@ class Reading:
             roles["audio"] = []
         for role, found in roles.items():
             if not found or (len(found) > 1 and role in ("audio", "text")):
+                kept = "".join(f"{r!r}: {n!r}, " for r, n in self._chosen.items() if r != role)
+                names = [name for name in given if name != "_id_from"]
                 raise DataError(
-                    f"{file}: cannot tell which column is {role!r} among {list(given)}. "
-                    f"Name it with columns={{{role!r}: ...}}."
+                    f"{file}: cannot tell which column is {role!r} among {names}. "
+                    f"Name it with columns={{{kept}{role!r}: ...}}."
                 )
         used = {role: found[0] for role, found in roles.items()}
-        if not places and "_name" not in given:
+        if not places and "_id_from" not in given:
             used |= self._find_times(file, given, used)
         columns = {role: given[name] for role, name in used.items()}
         for role in columns.keys() & TIMES:
@@ -138,20 +164,20 @@ class Reading:
             raw, text = tidy(columns["text"]), tidy(columns.pop("normalized_text"))
             columns |= {"text": pc.if_else(pc.equal(text, ""), raw, text), "raw_text": raw}
             used["raw_text"] = used["text"]
-        used["text"] = used.pop("normalized_text", None) or used["text"]
+        used["text"] = used.pop("normalized_text", "") or used["text"]
         self.read_from |= {n: places[n] for n in places if n in columns and n not in used}
         self.read_from |= {r: places.get(n, repr(n)) for r, n in used.items() if places or n != r}
         files = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [str(file)])
         return pa.table(columns | {"_file": files, "_line": pa.array(lines, pa.int64())})
 
     def _find_times(
-        self, file: Path, given: Mapping[str, Any], used: Mapping[str, str]
+        self, file: Path, given: Mapping[str, Any], used: dict[str, str]
     ) -> dict[str, str]:
         """Return columns that hold a segment's times under other names, or note the doubt."""
         times, sure = find_times(given, used)
         if not times:
             return {}
-        names, chosen = used | times, self.columns if isinstance(self.columns, Mapping) else {}
+        names = used | times
         span = [to_seconds(given[names[role]]) for role in ("start", "end") if role in names]
         lengths = span[-1] - span[0]
         if np.mean(lengths > 200) > 0.5 and not plain(names["start"]).endswith("_ms"):
@@ -159,27 +185,27 @@ class Reading:
         elif sure:
             return times
         else:
-            advice = f"Unless the clips are cut already, pass columns={ {**chosen, **times} }"
+            advice = f"Unless the clips are cut already, pass columns={ {**self._chosen, **times} }"
         self.doubts.append(f"{file}: {list(times.values())} may be a segment's times. {advice}.")
         return {}
 
     def find_audio(
-        self, parts: list[pa.Table], folder: Path, root: Path | None, alone: bool
+        self, parts: list[pa.Table], path: Path, root: Path | None, alone: bool
     ) -> tuple[pa.Table, Path]:
         """Return a manifest's rows with absolute paths, and the folder that holds the corpus.
 
-        Rows with no id get a `_name`: the path as listed if the manifest is read `alone`.
+        Rows with no id get a `_id_from`: the path as listed if the manifest is read `alone`.
         """
-        columns = columns_of(_concat([part for part in parts if len(part)] or [pa.table({})]))
+        columns, folder = columns_of(_concat(parts)), path if path.is_dir() else path.parent
         for name in (columns.keys() - {"audio"}) & set(STRINGS):
             columns[name] = tidy(columns[name])
-        if "_name" not in columns and columns:
+        if "_id_from" not in columns and columns:
             listed = trim(columns.get("audio", columns.get("id")))  # with its accents as they are
             listed = pc.replace_substring(listed, "\\", "/")
             paths, base = locate(listed, folder, root)
             if "audio" not in columns or "id" not in columns:
                 columns.pop("id", None)
-                columns["_name"] = listed if alone else paths
+                columns["_id_from"] = listed if alone else paths
             columns["audio"], folder = paths, folder if base.is_relative_to(folder) else base
         return pa.table(columns), folder
 
@@ -197,12 +223,8 @@ class Reading:
             start, seconds = times.get("start", none), times.get("seconds", none)
             end = times.get("end", none)
             end = np.where(np.isnan(end), np.round(start + seconds, 9), end)
-            if (names := columns.pop("_name", None)) is not None:
-                if len(parts) > 1:  # whose names are absolute
-                    names = pc.replace_substring(
-                        names, f"{path.as_posix()}/", "", max_replacements=1
-                    )
-                ids = tidy(name_rows(pc.replace_substring_regex(trim(names), EXTENSION, ""), start))
+            if (names := columns.pop("_id_from", None)) is not None:
+                ids = _make_ids(names, path, start)
                 columns["id"] = pc.coalesce(columns["id"], ids) if "id" in columns else ids
             table = pa.table(columns | times | {"start": start, "end": end})
             table = self._drop_bad_rows(table, columns)

@@ -1,7 +1,9 @@
-"""Records with named fields: NeMo and other JSON manifests, Lhotse, and Parquet."""
+"""Records with named fields: NeMo and other JSON manifests, and Lhotse's."""
 
 import json
+import re
 from concurrent.futures import Future
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from ttskit.corpus.formats.kaldi import COMMAND
-from ttskit.corpus.formats.reading import Reading, columns_of, to_array
+from ttskit.corpus.formats.paths import EXTENSION
+from ttskit.corpus.formats.reading import Reading, columns_of, field_of, to_array
+from ttskit.corpus.formats.roles import ALIASES, plain, to_seconds
+from ttskit.corpus.formats.shards import find_shar_audio
 from ttskit.corpus.table import pc
+from ttskit.corpus.tars import plain_name
 from ttskit.errors import DataError
-from ttskit.files import read_blocks, read_json_records
+from ttskit.files import parse_json, read_blocks, read_json_records, read_lines, read_text
 from ttskit.parallel import count_cores, thread_pool
 
 
@@ -54,9 +60,61 @@ def _read_table(path: Path, reading: Reading) -> pa.Table:
     return pa.Table.from_struct_array(to_array(records)) if records else pa.table({})
 
 
+def _read_object(path: Path, reading: Reading) -> pa.Table | None:
+    """Return the rows of a file that is one object, or None for JSON Lines and arrays.
+
+    It is a record, or holds a list of them, or maps each path or id to a text or a record.
+    """
+    lines = (line.strip() for _, line in read_lines(path, encoding=reading.encoding))
+    first, second, *_ = *islice(filter(None, lines), 2), "", ""
+    if not first.startswith("{") or second.startswith("{") or (second and first.endswith("}")):
+        return None
+    text = read_text(path, encoding=reading.encoding)
+    whole = parse_json(text, path, reject=reading.reject)
+    if not isinstance(whole, dict):
+        return pa.table({})
+    values = list(whole.values())
+    paths = (re.search(EXTENSION, value) for value in values if isinstance(value, str))
+    if len(values) == 1 and isinstance(values[0], list):
+        records = values[0]
+    elif reading.match(whole) or len(set(map(type, values))) != 1 or any(paths):
+        records = [whole]
+    else:  # as pairs, since a dict would drop a repeated key
+        keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]
+        entries = ((key, whole[key]) for key in keys)
+        records = [{"id": k} | (v if isinstance(v, dict) else {"text": v}) for k, v in entries]
+    if not records or not all(isinstance(record, dict) for record in records):
+        return None
+    return pa.Table.from_struct_array(
+        to_array([r | {"_line": n} for n, r in enumerate(records, 1)])
+    )
+
+
+def is_sidecar(path: Path, reading: Reading) -> bool:
+    """Tell whether a JSON file is one object that describes the audio of its name."""
+    record = parse_json(read_text(path, encoding=reading.encoding), path, reject=lambda *_: None)
+    return isinstance(record, dict) and not {"offset", "supervisions"} & record.keys()
+
+
+def _start_at_zero(table: pa.Table, named: bool) -> pa.Table:
+    """Among segments, a row with a duration and no offset starts at 0, as NeMo reads it.
+
+    A row with an id and a file of its own stays whole: `Corpus.write` lists whole files so.
+    """
+    start = to_seconds(table["start"])
+    lacking = np.isnan(start) & ~np.isnan(to_seconds(table["seconds"]))
+    if lacking.any() and named:
+        files = np.asarray(pc.rank(table["audio"].cast(pa.string()), tiebreaker="dense"), np.int64)
+        lacking &= np.bincount(files)[files] > 1
+    if not lacking.any() or np.isnan(start).all():
+        return table
+    return pa.table(columns_of(table) | {"start": np.where(lacking, 0, start)})
+
+
 def read_json(path: Path, reading: Reading) -> pa.Table:
-    """Read JSON Lines or a JSON array: Lhotse's if it has Lhotse's fields, else a row a record."""
-    table = _read_table(path, reading)
+    """Read any JSON manifest: Lhotse's if it has Lhotse's fields, else a row a record."""
+    if (table := _read_object(path, reading)) is None:
+        table = _read_table(path, reading)
     columns = columns_of(table)
     if "sources" in columns and "recordings" in path.name:
         return read_json(_sibling(path, "recordings", "supervisions"), reading)
@@ -65,17 +123,11 @@ def read_json(path: Path, reading: Reading) -> pa.Table:
     if "recording_id" in columns and "audio" not in reading.match(list(columns)):
         return _read_supervisions(path, table, reading)
     if "audio" in columns and pa.types.is_struct(columns["audio"].type):  # Hugging Face's form
-        columns["audio"] = _get(columns["audio"], "path")
-    return reading.table(path, np.asarray(columns.pop("_line", [])), columns)
-
-
-def _get(values: Any, name: str, kind: Any = None) -> Any:
-    """Return a field of a column of structs; nulls where no record has it."""
-    found = pa.types.is_struct(values.type) and values.type.get_field_index(name) >= 0
-    field = pc.struct_field(values, [name]) if found else pa.nulls(len(values))
-    if kind == "list":
-        kind = pa.list_(pa.null()) if pa.types.is_null(field.type) else None
-    return field.cast(kind) if kind else field
+        columns["audio"] = field_of(columns["audio"], "path")
+    table = reading.table(path, np.asarray(columns.pop("_line", [])), columns)
+    if {"audio", "start", "seconds"} <= set(table.column_names) and "end" not in table.column_names:
+        return _start_at_zero(table, named="id" in table.column_names)
+    return table
 
 
 def _lengths(lists: Any) -> np.ndarray:
@@ -92,114 +144,111 @@ def _sibling(path: Path, old: str, new: str) -> Path:
 
 def _read_cuts(path: Path, table: pa.Table, reading: Reading) -> pa.Table:
     cuts = table.to_struct_array()
-    supervisions = _get(cuts, "supervisions", "list")
+    supervisions = field_of(cuts, "supervisions", "list")
     counts, lines = _lengths(supervisions), np.asarray(table["_line"])
     for row in np.flatnonzero(counts == 0).tolist():
         cause = "the cut is mixed or has no supervision. Save its audio and transcript first."
         reading.reject(path, int(lines[row]), cause, str(cuts[row].as_py().get("id")))
     owners = np.repeat(np.arange(len(table)), counts)
-    recordings, offsets = _get(cuts, "recording"), np.asarray(_get(cuts, "start", pa.float64()))
-    recordings = recordings if (counts == 1).all() else recordings.take(owners)
+    cuts = cuts if (counts == 1).all() else cuts.take(owners)
     spoken = pc.list_flatten(supervisions)
-    return _join(path, lines[owners], spoken, recordings, offsets[owners], reading)
+    return _join(path, lines[owners], spoken, field_of(cuts, "recording"), cuts, reading)
 
 
 def _read_supervisions(path: Path, table: pa.Table, reading: Reading) -> pa.Table:
     listed = _read_table(_sibling(path, "supervisions", "recordings"), reading)
     recordings = listed.to_struct_array() if len(listed) else pa.nulls(0)
-    ids = _get(recordings, "id", pa.string())
+    ids = field_of(recordings, "id", pa.string())
     rows = pc.index_in(table["recording_id"].cast(pa.string()), ids)
     lines = np.asarray(table["_line"])
-    return _join(path, lines, table.to_struct_array(), recordings.take(rows), 0.0, reading)
+    return _join(
+        path, lines, table.to_struct_array(), recordings.take(rows), pa.nulls(len(table)), reading
+    )
 
 
-def _pick_source(recording: Any, channel: Any) -> tuple[str | None, str]:
-    """Return the file that holds a supervision's channels and no others, or why none does."""
+def _pick_source(recording: Any, channel: Any, stored: str | None) -> tuple[str | None, str]:
+    """Return the source of a supervision's channels and no others, or why there is none.
+
+    `stored` is where a Shar archive keeps the audio of its cut.
+    """
     if not isinstance(recording, dict) or not recording.get("sources"):
         return None, "its recording is not listed. Add it."
     if any('"name": "Resample"' not in json.dumps(t) for t in recording.get("transforms") or ()):
         return None, "its recording has transforms. Apply them with Lhotse's save_audios."
     wanted = str(channel).strip("[]")
     for source in filter(lambda source: isinstance(source, dict), recording["sources"]):
-        if channel is None or str(source.get("channels")).strip("[]") == wanted:
-            if source.get("type") == "file":
-                return source.get("source") or "", ""
-            other = "its audio is not a file. Make one with Lhotse's save_audios."
-            return None, COMMAND if source.get("type") == "command" else other
-    return None, f"no file holds channel {wanted} alone. Make one with Lhotse's save_audios."
+        held, kind = str(source.get("channels")).strip("[]").split(", "), source.get("type")
+        whole = channel is None or ", ".join(held) == wanted
+        if not whole and wanted not in held:
+            continue
+        if kind == "file" or (kind == "shar" and stored):
+            file = (source.get("source") or "") if kind == "file" else stored
+            return file if whole else f"{file}#channel={held.index(wanted)}", ""
+        if kind == "shar":
+            return None, "the tar beside it lacks its audio. Write the shard again."
+        other = "its audio is not a file. Make one with Lhotse's save_audios."
+        return None, COMMAND if kind == "command" else other
+    return None, f"no file holds channels {wanted} alone. Make one with Lhotse's save_audios."
+
+
+def _custom_columns(spoken: Any, cuts: Any) -> dict[str, Any]:
+    """Return the `custom` fields, renamed where they would pass for the corpus's own columns."""
+    columns: dict[str, Any] = {}
+    for prefix, custom in (
+        ("custom_", field_of(spoken, "custom")),
+        ("cut_", field_of(cuts, "custom")),
+    ):
+        for name in (
+            [field.name for field in custom.type] if pa.types.is_struct(custom.type) else ()
+        ):
+            taken = name in columns or plain(name) in ALIASES.keys() - {"normalized_text"}
+            columns[prefix * taken + name] = field_of(custom, name)
+    return {name: values for name, values in columns.items() if name}
 
 
 def _join(
-    path: Path, lines: np.ndarray, spoken: Any, recordings: Any, offsets: Any, reading: Reading
+    path: Path, lines: np.ndarray, spoken: Any, recordings: Any, cuts: Any, reading: Reading
 ) -> pa.Table:
-    """Return a row for each of Lhotse's supervisions, given its recording."""
-    sources = _get(recordings, "sources", "list")
+    """Return a row for each of Lhotse's supervisions, given its recording and its cut."""
+    sources = field_of(recordings, "sources", "list")
     counts = _lengths(sources)
     first = pc.list_flatten(sources)
     if not (counts == 1).all():
         first = first.take(pa.array(np.cumsum(counts) - counts, mask=counts == 0))
-    usual = (counts == 1) & (_lengths(_get(first, "channels", "list")) == 1)
-    usual &= _lengths(_get(recordings, "transforms", "list")) == 0
-    usual &= np.asarray(pc.equal(_get(first, "type", pa.string()), "file").fill_null(False))
-    audio = _get(first, "source", pa.string()).fill_null("")
+    usual = (counts == 1) & (_lengths(field_of(first, "channels", "list")) == 1)
+    usual &= _lengths(field_of(recordings, "transforms", "list")) == 0
+    kinds = field_of(first, "type", pa.string())
+    usual &= np.asarray(pc.equal(kinds, "file").fill_null(False))
+    audio = field_of(first, "source", pa.string()).fill_null("")
+    shar = pc.any(pc.equal(kinds, "shar")).as_py()
     if not usual.all():
-        paths = audio.to_pylist()
-        for row in np.flatnonzero(~usual).tolist():
-            record = spoken[row].as_py()
-            record = record if isinstance(record, dict) else {}
-            paths[row], cause = _pick_source(recordings[row].as_py(), record.get("channel"))
+        stored = find_shar_audio(path, reading) if shar else {}
+        paths, rows = audio.to_pylist(), np.flatnonzero(~usual)
+        fields = (
+            recordings,
+            field_of(spoken, "channel"),
+            field_of(spoken, "id"),
+            field_of(cuts, "id"),
+        )
+        for row, recording, channel, id, cut in zip(
+            rows.tolist(), *(values.take(rows).to_pylist() for values in fields)
+        ):
+            paths[row], cause = _pick_source(recording, channel, stored.get(plain_name(str(cut))))
             if cause:
-                reading.reject(path, int(lines[row]), cause, str(record.get("id")))
+                reading.reject(path, int(lines[row]), cause, str(id))
         audio = pa.array(paths, pa.string())
-    start, seconds = (np.asarray(_get(spoken, key, pa.float64())) for key in ("start", "duration"))
+    offsets = np.asarray(field_of(cuts, "start", pa.float64()))
+    start, seconds = (
+        np.asarray(field_of(spoken, key, pa.float64())) for key in ("start", "duration")
+    )
     start = np.round(np.nan_to_num(start) + np.nan_to_num(offsets), 9)
-    total = np.asarray(_get(recordings, "duration", pa.float64()))
+    total = np.asarray(field_of(recordings, "duration", pa.float64()))
     start[(start == 0) & np.isclose(seconds, total, rtol=0, atol=1e-5)] = np.nan  # the whole file
-    custom = _get(spoken, "custom")
-    further = [field.name for field in custom.type] if pa.types.is_struct(custom.type) else []
-    columns = {name: _get(custom, name) for name in further if name}
-    columns |= {name: _get(spoken, name) for name in ("id", "text", "speaker", "language")}
-    if not pa.types.is_null((gender := _get(spoken, "gender")).type):
+    columns = _custom_columns(spoken, cuts) | ({"_id_from": audio} if shar else {})
+    columns |= {name: field_of(spoken, name) for name in ("id", "text", "speaker", "language")}
+    if not pa.types.is_null((gender := field_of(spoken, "gender")).type):
         columns["gender"] = gender
     table = reading.table(
         path, lines, columns | {"audio": audio, "start": start, "seconds": seconds}
     )
     return table.filter(audio.is_valid()) if audio.null_count else table
-
-
-def read_parquet(path: Path, reading: Reading) -> pa.Table:
-    """Read a Parquet file's rows. Audio that lies inside it stays there."""
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            names = file.schema_arrow.names
-            heavy = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
-            table = file.read([f"{name}.path" if name in heavy else name for name in names])
-            inside = (reading.match(heavy).get("audio") or heavy)[:1]
-            start = (
-                next(file.iter_batches(1, columns=inside, use_threads=False), None)
-                if inside
-                else None
-            )
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{path} is not a Parquet file ({error}). Copy it again.") from error
-    columns = {name: table[name] for name in names if name not in heavy}
-    rows = range(file.metadata.num_rows)
-    if start:
-        cell = start[0][0].as_py()
-        listed = _get(table[inside[0]], "path") if isinstance(cell, dict) else pa.nulls(0)
-        if isinstance(cell, dict) and not cell.get("bytes") and cell.get("path"):
-            audio = listed  # the audio lies beside the file after all
-        else:
-            audio = pa.array([f"{path}#{inside[0]}:{row}" for row in rows])
-        for name in sorted(
-            columns.keys() & {"start", "offset", "end"}
-        ):  # the clips are cut already
-            columns[f"source_{name}"] = columns.pop(name)
-        if not reading.match(names).get("id"):
-            ids = [Path(name).stem for name in listed.to_pylist() if name]
-            unique = len(set(ids)) == len(rows)
-            columns["id"] = pa.array(ids if unique else [f"{path.stem}-{row}" for row in rows])
-        columns[inside[0] if inside == reading.match(names).get("audio") else "audio"] = audio
-    return reading.table(path, [row + 1 for row in rows], columns)

@@ -156,6 +156,12 @@ def _measures(numbers: Any, text: Any) -> bool:
     return values == letters or (len(set(values)) > 1 and values == [len(t.split()) for t in texts])
 
 
+def _names_files(labels: Any, audio: Any) -> bool:
+    """Tell whether labels are ids: unique, and part of their files' names."""
+    pairs = zip(*_filled(labels, audio))
+    return all(label in path.rpartition("/")[2] for label, path in pairs) and not repeats(labels)
+
+
 def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
     """Name trimmed columns that have no header, and tell whether the audio and text are sure.
 
@@ -177,8 +183,8 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
     others = free("prose", "name", "word", *_LABELS) or free("empty") or free(*kinds)
     varied = [i for i in free("prose") if 2 * len(set(cells[i])) > len(cells[i])]
     candidates = varied or free("prose") or others
-    listed = kinds[2:3] == ["language"] and 3 in others and (kinds[1] != "prose" or 3 in candidates)
-    if listed and not audio:  # GPT-SoVITS and its kin, whatever their names and texts look like
+    listed = not audio and kinds[2:3] == ["language"] and (3 in candidates or kinds[3:] == ["name"])
+    if listed:  # GPT-SoVITS and its kin, however long the name and short the text
         names[1], candidates = "speaker", [3]
     for a, b in pairwise(range(len(kinds))):
         loosely = {kinds[a], kinds[b]} <= {"prose", "name"}
@@ -200,14 +206,11 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
 
     # 4. The speaker is the first other label that most rows have, unless it never repeats.
     for i in free("word", "integer", "name", "prose", "gender"):
-        if all(label in path for label, path in zip(*_filled(columns[i], columns[audio]))) and (
-            i < audio and "id" not in names and not repeats(columns[i])
-        ):
+        if i < audio and "id" not in names and _names_files(columns[i], columns[audio]):
             names[i] = "id"
         elif "speaker" not in names and 2 * len(cells[i]) >= min(len(columns[i]), _SAMPLE):
             few = len(cells[i]) < 20 and kinds[i] in ("word", "integer", "gender") and i > audio
-            label = kinds[i] != "prose" or i not in varied
             counts = kinds[i] == "integer" and _measures(columns[i], columns[text])
-            if label and not counts and (few or len(set(cells[i])) < len(cells[i])):
+            if (few or len(set(cells[i])) < len(cells[i])) and not counts and i not in varied:
                 names[i] = "speaker"
     return names, sure
