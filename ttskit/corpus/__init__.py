@@ -1,6 +1,6 @@
 """What was recorded: the table of utterances, its audio, and the layouts that it comes in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ttskit.corpus.exporting import export
@@ -63,7 +63,7 @@ class Corpus(Utterances):
 
 
 def read_corpus(
-    path: StrPath,
+    path: StrPath | Iterable[StrPath],
     *,
     format: str | None = None,
     errors: str = "raise",
@@ -73,6 +73,7 @@ def read_corpus(
 ) -> Corpus:
     """Read a corpus from its folder or its manifest. No audio is opened.
 
+    `path` may also be tar shards, a glob, a list of any of these, or a `datasets.Dataset`.
     `format` names the layout, which is otherwise detected. `errors="skip"` leaves out
     unreadable rows and lists them in `corpus.skipped`. `columns` maps the corpus's names to
     the file's, as `{"text": "Words"}`, or lists them for a file with no header, as
