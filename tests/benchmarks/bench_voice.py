@@ -96,11 +96,11 @@ def run():
     mels = (tk.log_mel(*held_out.load_audio(i), mel=recipe) for i in range(len(held_out)))
     waves = [tk.griffin_lim(mel, mel=recipe) for mel in mels]
     yield Result(
-        "Voice: Whisper-tiny's word errors on 50 held-out sentences",
+        "Voice: Whisper-tiny's word errors on 50 held-out sentences, from learnt durations",
         statistics.median(errors),
         unit="%",
         judged="value",
-        at_most=15,
+        at_most=10,
         note="median of " + ", ".join(f"{error:.1f}" for error in errors),
     )
     yield Result(

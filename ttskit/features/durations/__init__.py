@@ -108,7 +108,7 @@ def count_frames(
 def count_learnt_frames(
     aligner: hmm.Aligner, mel: MelConfig, blank: str | None, *clips: list[Any]
 ) -> list[np.ndarray]:
-    """`count_frames` for lists of symbols, frames, seconds and waves, which align faster together."""
+    """`count_frames` for lists of symbols, frames, seconds and waves: a batch aligns faster."""
     symbols, frames, seconds, waves = clips
     examples = [hmm.make_example(*pair, LEARNT_RATE) for pair in zip(symbols, waves)]
     timings = (
