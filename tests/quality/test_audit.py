@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 import ttskit as tk
 from tests.quality.signals import RATE, found, tone, voice
 from ttskit.corpus import audio
+from ttskit.corpus.table import Skipped, with_provenance
 from ttskit.features.mel import PRESETS
 from ttskit.quality.checks import CHECKS
 
@@ -94,7 +96,8 @@ def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
     sf.write(tmp_path / "a.wav", 1.9 * tone(48_000, hertz), 48_000, subtype)
-    assert tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]})).findings == []
+    report = tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]}))
+    assert found(report) == {("a", "noisy")}  # nothing rises above a steady hum
 
 
 @pytest.mark.parametrize(
@@ -177,6 +180,59 @@ def test_a_function_checks_transcripts_and_the_worst_comes_first(folder):
     assert [f.id for f in report.findings][:3] == ["d", "c", "b"]
     assert "'Mumbo jumbo is'" in report.findings[1].message
     assert report.measures["mismatch"][0] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "heard"), [("abcdefghi", "abcdefghijklm"), ("abcdefghijklm", "abcdefghi")]
+)
+def test_a_third_too_few_or_too_many_letters_is_a_finding(folder, text, heard):
+    report = tk.audit(tk.read_corpus(folder)[:1].with_columns(text=text), asr=lambda _: heard)
+    assert report.measures["mismatch"][0] == pytest.approx(4 / 13)
+    assert found(report) == {("a", "wrong transcript")}
+
+
+def test_whisper_is_told_each_rows_language(folder):
+    pytest.importorskip("transformers")
+    told = []
+
+    def asr(inputs, generate_kwargs=None):
+        told.append(generate_kwargs)
+        return "This is the clip"
+
+    config = SimpleNamespace(lang_to_id={"<|de|>": 1, "<|en|>": 2})
+    asr.model = SimpleNamespace(generation_config=config)
+    tk.audit(tk.read_corpus(folder)[:3].with_columns(language=["de", "en-US", ""]), asr=asr)
+    assert told == [{"language": "de"}, {"language": "en"}, None]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_uncut_recordings_point_to_segment_even_if_all_are_long(tmp_path, count):
+    paths = [tmp_path / f"{i}.wav" for i in range(count)]
+    for i, path in enumerate(paths):
+        sf.write(path, voice(40 + i, rate=8000), 8000)
+    report = tk.audit(tk.Corpus({"audio": paths, "text": list("abc")[:count]}))
+    assert found(report) == {(str(i), "length") for i in range(count)}
+    assert all("tk.segment" in finding.message for finding in report.findings)
+
+
+def test_a_stretch_that_was_left_out_of_a_recording_is_no_finding(folder):
+    stretch = Skipped("a-0", "unscripted", str(folder / "wavs/a.wav"), None, "Music.", 0.0, 0.5)
+    corpus = with_provenance(tk.read_corpus(folder), None, [stretch])
+    assert list(corpus.skipped) == [stretch]
+    assert tk.audit(corpus).findings == []
+
+
+def test_aligning_names_what_cannot_be_aligned_and_passes_over_other_faults(folder):
+    append(folder, "f|Its audio is absent.\n")
+    corpus = tk.read_corpus(folder, errors="skip")
+    texts = ["Far too many words for a single second of speech.", "", *corpus["text"][2:]]
+    report = tk.audit(corpus.with_columns(text=texts), align=True)
+    errors = {(f.id, f.kind) for f in report.errors}
+    assert errors == {("a", "unalignable"), ("b", "empty text"), ("f", "missing audio")}
+    assert np.isfinite(report.measures["misfit"]).tolist() == [0, 0, 1, 1, 1, 0]
+    alone = tk.audit(corpus[:1].with_columns(text=texts[0]), align=True)
+    assert "too few frames" in alone.errors[0].message
+    assert np.isnan(tk.audit(corpus).measures["misfit"]).all()
 
 
 def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):

@@ -99,6 +99,7 @@ PLANTED = {
     "late start": (rewrite(lambda wave: np.r_[hiss(1.5), wave]), "long silence"),
     "late stop": (rewrite(lambda wave: np.r_[wave, hiss(5)]), "long silence"),
     "faint": (rewrite(lambda wave: wave / 10), "loudness"),
+    "a fan": (rewrite(lambda wave: wave + 30 * hiss(6)[: len(wave)]), "noisy"),
     "a paragraph": (lengthen, "length"),
 }
 TABLE = tk.tokenizer("characters", symbols=["<pad>", *map(chr, range(32, 127))])
@@ -170,17 +171,65 @@ def test_under_one_percent_of_all_ljspeech_transcripts_are_flagged(data):
 
 def test_whisper_ranks_two_swapped_transcripts_first(ljspeech):
     model = need_model("openai/whisper-tiny")
-    from transformers import pipeline
-
     corpus = ljspeech[[1, 3, 7, 12, 15, 19]]
     texts = corpus["text"]
     texts[[1, 4]] = texts[[4, 1]]  # nearly equal in length, so no other check can tell
-    asr = pipeline("automatic-speech-recognition", model, device="cpu", num_beams=1)
 
-    report = tk.audit(corpus.with_columns(text=texts), asr=asr)
+    report = tk.audit(corpus.with_columns(text=texts), asr=model)
 
     assert {(f.id, f.kind) for f in report.findings[:2]} == {
         ("LJ001-0004", "wrong transcript"),
         ("LJ001-0016", "wrong transcript"),
     }
     assert np.median(report.measures["mismatch"]) < 0.1
+
+
+def doubted(report):
+    return [finding.id for finding in report.findings if finding.kind == "wrong transcript"]
+
+
+def test_swapped_twi_texts_fit_worst(data):
+    corpus = tk.read_corpus(data / "common_voice/tw")
+    texts, rng = corpus["text"], np.random.default_rng(0)
+    lengths = np.array([len(text) for text in texts])
+    shared = np.flatnonzero(np.bincount(lengths) > 1)
+    pairs = np.array(
+        [
+            rng.choice(np.flatnonzero(lengths == length), 2, replace=False)
+            for length in rng.choice(shared, 5, replace=False)
+        ]
+    )
+    texts[pairs] = texts[pairs[:, ::-1]]
+
+    report = tk.audit(corpus.with_columns(text=texts), align=True)
+
+    assert np.isin(pairs, np.argsort(-report.measures["misfit"])[:15]).sum() >= 8
+    assert np.isin(corpus["id"][pairs], doubted(report)).sum() >= 8
+
+
+def test_under_three_percent_of_untouched_twi_is_doubted(data):
+    report = tk.audit(data / "common_voice/tw", align=True)
+    assert np.isfinite(report.measures["misfit"]).sum() == 205
+    assert len(doubted(report)) < 0.03 * 205
+
+
+def test_aligning_doubts_nothing_in_untouched_ljspeech(ljspeech):
+    assert tk.audit(ljspeech, text="english", align=True).findings == []
+
+
+@pytest.mark.parametrize("slope", [0, 0.5], ids=["white", "pink"])
+@pytest.mark.parametrize("decibels", [0, 10, 20])
+def test_the_noise_estimate_is_within_5_db(ljspeech, tmp_path, decibels, slope):
+    rng, paths = np.random.default_rng(0), [tmp_path / f"{id}.wav" for id in ljspeech["id"]]
+    for source, path in zip(ljspeech["audio"], paths):
+        wave = sf.read(source)[0]
+        hertz = np.fft.rfftfreq(2**18, 1 / RATE).clip(50)
+        noise = np.fft.irfft(np.fft.rfft(rng.normal(size=2**18)) / hertz**slope)[: len(wave)]
+        noise *= wave.std() / noise.std() / 10 ** (decibels / 20)
+        # An editor's padding of digital silence must not pass for a quiet room.
+        sf.write(path, np.pad(wave + noise, RATE // 2), RATE, "FLOAT")
+
+    report = tk.audit(ljspeech.with_columns(audio=paths))
+
+    assert abs(report.measures["snr"] - decibels).max() <= 5
+    assert sum(finding.kind == "noisy" for finding in report.findings) == 20 * (decibels < 15)

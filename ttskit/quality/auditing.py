@@ -2,22 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from ttskit.corpus import Corpus, read_corpus
-from ttskit.corpus.audio import EXTENSIONS, AudioError
+from ttskit.corpus.audio import EXTENSIONS, AudioError, Clip
 from ttskit.corpus.decoding import map_clips
 from ttskit.corpus.table import origin, place, root_of, spans_of, with_provenance
+from ttskit.errors import DataError
+from ttskit.features.durations import hmm
 from ttskit.features.mel import MelConfig, MelLike, resolve_mel
-from ttskit.features.text import tokenizer
+from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
+from ttskit.features.text import Tokenizer, split_text, tokenizer
 from ttskit.parallel import progress
 from ttskit.quality.checks import CHECKS, Facts
-from ttskit.quality.measuring import UNMEASURED, letters, measure
+from ttskit.quality.measuring import UNMEASURED, compare, measure
 from ttskit.quality.report import Finding, Report
+
+_ALIGNED_AT_ONCE = 64  # clips
 
 
 def audit(
@@ -25,16 +30,18 @@ def audit(
     *,
     mel: MelLike | None = None,
     text: Any = None,
-    asr: Callable | None = None,
+    asr: Asr | None = None,
+    align: bool = False,
     workers: int | None = None,
     **reading: Any,
 ) -> Report:
     """Check a corpus, or the one at a path, decoding each clip once on `workers` threads.
 
     Give the `mel` and `text` that `prepare` will get: it then accepts `report.clean`.
-    `asr`, a transformers speech-recognition pipeline or a function like one, checks the
-    transcripts. With a path, other options (`format`, `root`, `encoding`) go to `read_corpus`,
-    and rows that cannot be read become findings.
+    Two options check the transcripts: `asr`, a speech recogniser (a model's name, a transformers
+    pipeline or a function), and `align`, which learns an aligner from the corpus, in any language.
+    With a path, other options (`format`, `root`, `encoding`) go to `read_corpus`, and rows that
+    cannot be read become findings.
 
     >>> report = audit(Corpus({"audio": ["a.wav"], "text": ["Gate 9."]}))
     >>> [(finding.id, finding.severity, finding.kind) for finding in report.findings]
@@ -44,20 +51,24 @@ def audit(
     """
     config = None if mel is None else resolve_mel(mel)
     table = tokenizer("characters" if text is None else text)
+    hear = None if asr is None else open_recognizer(asr)
     if not isinstance(corpus, Corpus):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Rows left out")  # the report lists them
             corpus = read_corpus(corpus, **{"errors": "skip", **reading})
     elif given := [name for name, value in reading.items() if value is not None]:
         raise TypeError(f"audit() takes {given[0]}= only with a path, for read_corpus.")
-    measures, faults = _measure_all(corpus, config or MelConfig(), asr, workers)
+    symbols = _split_texts(corpus, table) if align else {}
+    measures, faults = _measure_all(corpus, config or MelConfig(), hear, symbols, workers)
     facts = Facts(corpus, measures, [letters(t) for t in corpus["text"]], config, table)
     for kind, (severity, check) in CHECKS.items():
         worst_first = sorted(check(facts), key=lambda fault: -fault[1])
         faults += [(row, kind, severity, message) for row, _, message in worst_first]
 
     findings = []
-    for lost in sorted(corpus.skipped, key=lambda lost: lost.kind):
+    # A stretch that `segment` left out of a recording is no row, and so no fault of the corpus.
+    unread = [lost for lost in corpus.skipped if lost.start is None]
+    for lost in sorted(unread, key=lambda lost: lost.kind):
         message = lost.message.removeprefix(f"{place(lost.file, lost.line, lost.id)}: ")
         findings.append(Finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
     ids, sources, usable = corpus["id"], corpus["audio"], np.ones(len(corpus), bool)
@@ -70,20 +81,57 @@ def audit(
     return Report(corpus, findings, with_provenance(corpus[usable], None), measures)
 
 
+def _split_texts(corpus: Corpus, table: Tokenizer) -> dict[int, list[str]]:
+    """Return the symbols of each row that has some. The checks report the others."""
+    symbols = {}
+    for row, (text, language) in enumerate(zip(corpus["text"], corpus["language"])):
+        with suppress(DataError):
+            if letters(text):
+                symbols[row] = split_text(table, text, language)
+    return symbols
+
+
 def _measure_all(
-    corpus: Corpus, mel: MelConfig, asr: Callable | None, workers: int | None
+    corpus: Corpus,
+    mel: MelConfig,
+    hear: Recognizer | None,
+    symbols: dict[int, list[str]],
+    workers: int | None,
 ) -> tuple[dict[str, np.ndarray], list[tuple[int, str, str, str]]]:
-    """Return each measure's column, and the row, kind, severity and message of unusable audio."""
+    """Return each measure's column, and the row, kind, severity and message of unusable clips.
+
+    The rows in `symbols` are aligned too.
+    """
     measures = {
         name: np.full(len(corpus), blank, object if blank == "" else float)
         for name, blank in UNMEASURED.items()
     }
-    faults, texts = [], corpus["text"]
+    faults, texts, languages, spans = [], corpus["text"], corpus["language"], spans_of(corpus)
+    aligner = None
+    with suppress(DataError):  # with no clip to learn from, each clip's own fault is reported
+        if symbols:
+            aligner = hmm.learn([(symbols[i], spans[i]) for i in symbols], workers)
+    waiting: dict[int, hmm.Example] = {}
+
+    def job(i: int, clip: Clip) -> tuple[dict[str, Any], hmm.Example | DataError | None]:
+        found = measure(clip, mel)
+        if hear:
+            found |= compare(texts[i], hear(clip.mono(), clip.rate, languages[i]))
+        if i not in symbols:
+            return found, None
+        try:
+            return found, hmm.make_example(symbols[i], clip.mono(), clip.rate)
+        except DataError as error:
+            return found, error
+
+    def align_waiting() -> None:
+        if aligner:
+            alignments = aligner.align_all(list(waiting.values()))
+            measures["misfit"][list(waiting)] = [each.misfit for each in alignments]
+        waiting.clear()
+
     # A recogniser is not safe across threads, and uses every core by itself.
-    workers = (workers or None) if asr is None else 0
-    results = map_clips(
-        lambda i, clip: measure(clip, texts[i], mel, asr), spans_of(corpus), workers
-    )
+    results = map_clips(job, spans, 0 if hear else workers or None)
     with closing(results), progress("Auditing", len(corpus)) as bar:
         for i, result in results:
             if isinstance(result, AudioError):
@@ -92,9 +140,17 @@ def _measure_all(
             elif isinstance(result, Exception):
                 raise result
             else:
-                for name, value in result.items():
+                found, example = result
+                for name, value in found.items():
                     measures[name][i] = value
+                if isinstance(example, DataError):
+                    faults.append((i, "unalignable", "error", str(example)))
+                elif example:
+                    waiting[i] = example
+            if len(waiting) == _ALIGNED_AT_ONCE:
+                align_waiting()
             bar.update()
+    align_waiting()
     return measures, sorted(faults, key=lambda fault: (fault[1], fault[0]))
 
 

@@ -12,6 +12,8 @@ from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig
 from ttskit.features.text import Tokenizer, extend, look_up, split_text
 
+_LONG_SECONDS = 30  # no sentence is longer, and few trainers take more
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -46,6 +48,21 @@ def _repeats(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
             yield row, seen[key]
 
 
+def _usual(corpus: Corpus, values: np.ndarray) -> np.ndarray:
+    """Return the median for each row's speaker, given ten clips, or else for its language."""
+    usual = np.full(len(values), np.nan)
+    languages, speakers = corpus["language"], corpus["speaker"]
+    for labels, least in ((languages, 3), (zip(languages, speakers), 10)):
+        groups: dict[Hashable, list[int]] = {}
+        for row, label in enumerate(labels):
+            if np.isfinite(values[row]):
+                groups.setdefault(label, []).append(row)
+        for rows in groups.values():
+            if len(rows) >= least:
+                usual[rows] = np.median(values[rows])
+    return usual
+
+
 def _quartiles(values: np.ndarray) -> np.ndarray:
     """Return the quartiles of what was measured, or NaN if too little was to say what is usual."""
     known = values[np.isfinite(values)]
@@ -61,10 +78,10 @@ def empty_text(facts: Facts) -> Faults:
 
 @check("unknown symbols", "error")
 def unknown_symbols(facts: Facts) -> Faults:
-    for row, text in enumerate(facts.corpus["text"]):
+    for row, (text, language) in enumerate(zip(facts.corpus["text"], facts.corpus["language"])):
         if facts.letters[row]:
             try:
-                symbols = split_text(facts.tokenizer, text)
+                symbols = split_text(facts.tokenizer, text, language)
                 look_up(extend(facts.tokenizer, symbols), symbols)
             except DataError as error:
                 yield row, 0, str(error)
@@ -72,9 +89,18 @@ def unknown_symbols(facts: Facts) -> Faults:
 
 @check("wrong transcript")
 def wrong_transcript(facts: Facts) -> Faults:
-    for row, share in _above(facts.measures["mismatch"], 0.2):
+    mismatch, misfit = facts.measures["mismatch"], facts.measures["misfit"]
+    for row, share in _above(mismatch, 0.2):
         cause = f"{share:.0%} differs from what was heard: {facts.measures['heard'][row]!r}"
         yield row, share, f"{cause}. Listen, and correct the text."
+    usual = _usual(facts.corpus, misfit)
+    low, _, high = _quartiles(misfit / usual)
+    for row, factor in _above(misfit / usual, max(1.75, 1 + 2.5 * (high - low))):
+        if not mismatch[row] > 0.2:  # one finding is enough, and what was heard says more
+            cause = f"The text fits the speech badly: a misfit of {misfit[row]:.1f}"
+            fix = "Listen, and correct the text if it is not what is said"
+            # Below 0, so that these follow the recogniser's findings, which are surer.
+            yield row, -1 / factor, f"{cause}, where {usual[row]:.1f} is usual. {fix}."
 
 
 @check("speaking rate")
@@ -82,17 +108,7 @@ def speaking_rate(facts: Facts) -> Faults:
     seconds = facts.measures["seconds"] - facts.measures["lead"] - facts.measures["tail"]
     counts = np.array([len(text) or np.nan for text in facts.letters])
     rates = counts / seconds
-    usual = np.full(len(rates), np.nan)
-    languages, speakers = facts.corpus["language"], facts.corpus["speaker"]
-    # A speaker with enough clips sets their own pace; the others are held to their language's.
-    for labels, least in ((languages, 3), (zip(languages, speakers), 10)):
-        groups: dict[Hashable, list[int]] = {}
-        for row, label in enumerate(labels):
-            if np.isfinite(rates[row]):
-                groups.setdefault(label, []).append(row)
-        for rows in groups.values():
-            if len(rows) >= least:
-                usual[rows] = np.median(rates[rows])
+    usual = _usual(facts.corpus, rates)
     ratio = (counts / usual + 0.5) / (seconds + 0.5)  # the half second steadies short clips
     for row, factor in _above(np.maximum(ratio, 1 / ratio), 1.6):
         cause = f"{rates[row]:.1f} letters a second, where {usual[row]:.1f} is usual"
@@ -126,6 +142,14 @@ def repeated_audio(facts: Facts) -> Faults:
 def clipping(facts: Facts) -> Faults:
     for row, count in _above(facts.measures["clipped"], 4):
         yield row, count, f"{count:,.0f} samples lie in flat peaks. Record it with less gain."
+
+
+@check("noisy")
+def noisy(facts: Facts) -> Faults:
+    ratios = facts.measures["snr"]
+    for row, gap in _above(15 - ratios, 0):
+        cause = f"The speech is about {max(ratios[row], 0):.0f} dB above the noise"
+        yield row, gap, f"{cause}, which a voice will learn too. Denoise it, or record it again."
 
 
 @check("upsampled")
@@ -197,10 +221,14 @@ def loudness(facts: Facts) -> Faults:
 def length(facts: Facts) -> Faults:
     seconds = facts.measures["seconds"]
     low, usual, high = _quartiles(seconds)
-    longest = max(high + 3 * (high - low), 3 * usual)
-    for row, factor in _above(np.maximum(seconds / longest, usual / 10 / seconds), 1):
-        fix = "Cut it into sentences" if seconds[row] > usual else "Check that it is whole"
-        yield row, factor, f"Lasts {seconds[row]:.1f} s, where {usual:.1f} s is usual. {fix}."
+    longest = np.fmin(max(high + 3 * (high - low), 3 * usual), _LONG_SECONDS)
+    for row, factor in _above(np.fmax(seconds / longest, usual / 10 / seconds), 1):
+        norm = f"where {usual:.1f} s is usual"
+        if seconds[row] > _LONG_SECONDS:
+            norm = "far longer than a sentence"
+        cut = "Cut it into sentences with tk.segment"
+        fix = cut if seconds[row] > longest else "Check that it is whole"
+        yield row, factor, f"Lasts {seconds[row]:.1f} s, {norm}. {fix}."
 
 
 @check("digits")

@@ -1,9 +1,6 @@
-"""What one decoding of a clip tells: its levels, its bandwidth and what is said in it."""
+"""What one decoding of a clip tells: its levels, its noise, its bandwidth and what is said in it."""
 
 import hashlib
-import unicodedata
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,16 +8,16 @@ import numpy as np
 from ttskit.corpus import audio
 from ttskit.corpus.audio import AudioError
 from ttskit.features.mel import MelConfig, min_samples
+from ttskit.features.recognition import letters
 
 # Each measure, and its value for a clip that cannot be used.
-NUMBERS = "seconds rate channels streamed level lead tail clipped bandwidth mismatch"
+NUMBERS = "seconds rate channels streamed level snr lead tail clipped bandwidth mismatch misfit"
 UNMEASURED = dict.fromkeys(NUMBERS.split(), np.nan) | {"digest": "", "heard": ""}
 _SILENT_DB = -60  # no frame of a silent clip is louder
 _SPEECH_DB = 30  # speech lies within this of the clip's loudest frame
-_ASR_SECONDS = 30  # the most that Whisper takes at once
 
 
-def measure(clip: audio.Clip, text: str, mel: MelConfig, asr: Callable | None) -> dict[str, Any]:
+def measure(clip: audio.Clip, mel: MelConfig) -> dict[str, Any]:
     """Return a row's measures, or raise AudioError if its audio is of no use."""
     wave, rate, name = clip.mono(), clip.rate, clip.source
     seconds = len(wave) / rate
@@ -39,45 +36,43 @@ def measure(clip: audio.Clip, text: str, mel: MelConfig, asr: Callable | None) -
     if power.max() < 10 ** (_SILENT_DB / 10):
         raise AudioError(f"{name} is silent, below {_SILENT_DB} dB. Record it again.", "silent")
     speech = np.flatnonzero(power > power.max() / 10 ** (_SPEECH_DB / 10))
-    found = (
-        UNMEASURED
-        | {
-            "seconds": seconds,
-            "rate": rate,
-            "channels": clip.samples.shape[1],
-            "streamed": float(clip.streamed and clip.format != "MP3"),  # as MP3s often are
-            "level": 10 * np.log10(power[speech].mean()),
-            "lead": speech[0] * size / rate,
-            "tail": (len(frames) - 1 - speech[-1]) * size / rate,
-            "clipped": sum(_count_flat(channel, top, bottom) for channel in clip.samples.T),
-            "bandwidth": _find_bandwidth(frames[speech[:: len(speech) // 32 + 1]], rate),
-            # Every seventh sample tells two recordings apart as well as all of them do.
-            "digest": f"{len(wave)}:{hashlib.sha256(wave[::7].tobytes()).hexdigest()[:24]}",
-        }
-    )
-    if asr is not None:
-        from rapidfuzz.distance import Indel
-
-        heard = _transcribe(asr, wave, rate)
-        found |= {
-            "heard": heard,
-            "mismatch": Indel.normalized_distance(letters(text), letters(heard)),
-        }
-    return found
+    return {
+        "seconds": seconds,
+        "rate": rate,
+        "channels": clip.samples.shape[1],
+        "streamed": float(clip.streamed and clip.format != "MP3"),  # as MP3s often are
+        "level": 10 * np.log10(power[speech].mean()),
+        "snr": _estimate_snr(power),
+        "lead": speech[0] * size / rate,
+        "tail": (len(frames) - 1 - speech[-1]) * size / rate,
+        "clipped": sum(_count_flat(channel, top, bottom) for channel in clip.samples.T),
+        "bandwidth": _find_bandwidth(frames[speech[:: len(speech) // 32 + 1]], rate),
+        # Every seventh sample tells two recordings apart as well as all of them do.
+        "digest": f"{len(wave)}:{hashlib.sha256(wave[::7].tobytes()).hexdigest()[:24]}",
+    }
 
 
-def letters(text: str) -> str:
-    """Return what is spoken of a text: no case, spaces or punctuation.
+def compare(text: str, heard: str) -> dict[str, Any]:
+    """Return what was heard, and the share of the longer side's letters that differ.
 
-    >>> letters("“Yes,” she said.")
-    'yesshesaid'
+    >>> compare("Good day.", "good day sirs and")["mismatch"]
+    0.5
     """
-    return "".join(filter(_is_spoken, unicodedata.normalize("NFC", text).casefold()))
+    from rapidfuzz.distance import Levenshtein
+
+    share = Levenshtein.normalized_distance(letters(text), letters(heard))
+    return {"heard": heard, "mismatch": share}
 
 
-@cache
-def _is_spoken(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN"  # marks are the vowels of Indic scripts
+def _estimate_snr(power: np.ndarray) -> float:
+    """Return the speech's power over the noise's in dB, from -10 up, given each frame's power."""
+    power = power[power > power.max() * 1e-9]  # digital silence is padding, and hides the noise
+    # Noise alone fills the pauses and the closures of stops: the frames near the quietest.
+    quiet = power <= 2 * np.partition(power, len(power) // 20)[len(power) // 20]
+    if quiet.all():
+        return -10.0
+    first, last = np.flatnonzero(~quiet)[[0, -1]]  # long silent ends must not dilute the speech
+    return 10 * np.log10(max(power[first : last + 1].mean() / power[quiet].mean() - 1, 0.1))
 
 
 def _count_flat(wave: np.ndarray, top: float, bottom: float) -> int:
@@ -99,11 +94,3 @@ def _find_bandwidth(frames: np.ndarray, rate: int) -> float:
         if ceiling[edge + width] < ceiling[0] - 60:
             return np.argmax(ceiling < ceiling[edge] - 20) * rate / size
     return rate / 2
-
-
-def _transcribe(asr: Callable, wave: np.ndarray, rate: int) -> str:
-    wanted = getattr(getattr(asr, "feature_extractor", None), "sampling_rate", 16_000)
-    wave = audio.resample(wave, rate, wanted)
-    pieces = np.array_split(wave, -(-len(wave) // (_ASR_SECONDS * wanted)))
-    results = [asr({"raw": piece, "sampling_rate": wanted}) for piece in pieces]
-    return " ".join((r if isinstance(r, str) else r["text"]).strip() for r in results)

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttskit.corpus.audio import Clip
 from ttskit.corpus.decoding import Span, map_clips
 from ttskit.errors import DataError
 from ttskit.features.durations.units import PAUSE, Link, spell, units_of
 from ttskit.features.durations.viterbi import SILENCE, best_paths
 from ttskit.features.mel import MelConfig, log_mel
 from ttskit.parallel import progress
+
+Pairs = Sequence[tuple[Sequence[str], Span]]  # each clip's symbols, without blanks, and its audio
 
 VERSION = 1  # raise it when a saved model would align otherwise, so that stores are redone
 MAX_SECONDS = 120  # the search needs memory for the square of a clip's length
@@ -43,7 +44,7 @@ class Example(NamedTuple):
 
     frames: np.ndarray  # float32 (frames, 39)
     links: list[Link]
-    symbols: int
+    symbols: int  # how many there are
     seconds: float
 
 
@@ -100,7 +101,7 @@ class Aligner:
     def align_all(self, examples: Sequence[Example]) -> list[Alignment]:
         """Align many clips. Each gets the result that it would get alone."""
         found = {}
-        for i, states, links, misfit in _search(self, examples):
+        for i, _, links, misfit in _search(self, examples):
             example = examples[i]
             ends = np.cumsum(np.bincount(links, minlength=len(example.links))) * _STEP
             ends[ends == ends[-1]] = example.seconds
@@ -196,43 +197,50 @@ def learn_rounds(examples: Sequence[Example]) -> Iterator[Aligner]:
         biases = -0.5 * (weights * means).sum(axis=0)
         model = Aligner(units, weights.astype(np.float32), biases.astype(np.float32))
         yield model
-        for i, path, _, _ in _search(model, examples) if left else ():
-            paths[i] = path
+        if left:
+            for i, path, _, _ in _search(model, examples):
+                paths[i] = path
 
 
-def draw_sample(
-    pairs: Sequence[tuple[Sequence[str], Span]], workers: int | None = None
-) -> list[Example]:
+def draw_sample(pairs: Pairs, workers: int | None = None) -> list[Example]:
     """Return a bounded, seeded sample of `(symbols, span)` pairs, passing over bad clips."""
     order = iter(np.random.default_rng(0).permutation(len(pairs)).tolist())
-    examples: dict[int, Example] = {}
-    problem: object = "There are no clips."
-    while not examples:  # draw again only if every clip was bad
+    examples: list[Example] = []
+    problem, tried = "There are no clips.", 0
+    enough = None  # half of the first draw: if more than that is bad, draw again
+    while tried < len(pairs) and (enough is None or len(examples) < enough):
         drawn, units = {}, 0
         for i in order:
             drawn[i] = pairs[i]
             units += sum(len(units_of(symbol)) for symbol in drawn[i][0])
             if units >= _SAMPLE_UNITS or len(drawn) == _SAMPLE_CLIPS:
                 break
-        if not drawn:
-            raise DataError(f"No clip is fit to learn durations from. {problem}")
-        texts, spans = zip(*(drawn[i] for i in sorted(drawn)))
-
-        def job(i: int, clip: Clip, texts: Any = texts) -> Example:
-            return make_example(texts[i], clip.mono(), clip.rate)
-
-        results = map_clips(job, spans, workers)
-        with closing(results), progress("Sampling", len(spans)) as bar:
-            for i, result in results:
-                if isinstance(result, DataError):
-                    problem = f"For one, {spans[i][0]}: {result}"
-                else:
-                    examples[i] = result
-                bar.update()
-    return [examples[i] for i in sorted(examples)]
+        tried, enough = tried + len(drawn), enough or len(drawn) / 2
+        for result in _read_examples([drawn[i] for i in sorted(drawn)], workers):
+            if isinstance(result, DataError):
+                problem = f"One of them: {result}"
+            else:
+                examples.append(result)
+    if not examples:
+        raise DataError(f"No clip is fit to learn durations from. {problem}")
+    return examples
 
 
-def learn(pairs: Sequence[tuple[Sequence[str], Span]], workers: int | None = None) -> Aligner:
+def _read_examples(pairs: Pairs, workers: int | None) -> list[Example | DataError]:
+    results = map_clips(
+        lambda i, clip: make_example(pairs[i][0], clip.mono(), clip.rate),
+        [span for _, span in pairs],
+        workers,
+    )
+    found = {}
+    with closing(results), progress("Sampling", len(pairs)) as bar:
+        for i, result in results:
+            found[i] = result
+            bar.update()
+    return [found[i] for i in sorted(found)]
+
+
+def learn(pairs: Pairs, workers: int | None = None) -> Aligner:
     """Learn a model from a corpus's `(symbols, span)` pairs, decoding on `workers` threads.
 
     The same pairs in the same order give the same model.
@@ -246,6 +254,8 @@ def learn(pairs: Sequence[tuple[Sequence[str], Span]], workers: int | None = Non
     """
     examples = draw_sample(pairs, workers)
     with progress("Learning durations", ROUNDS) as bar:
-        for model in learn_rounds(examples):  # noqa: B007
+        models = []
+        for model in learn_rounds(examples):
+            models.append(model)
             bar.update()
-    return model
+    return models[-1]

@@ -4,10 +4,15 @@ import math
 import os
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ttskit.errors import DataError
-from ttskit.files import read_text
+from ttskit.features.durations.units import PAUSE, join_bytes, units_of
+from ttskit.features.mel import resolve_mel
+from ttskit.files import StrPath, local_path, read_text, write_atomic
 
 SILENCE = "sil"  # the token for an empty label
 # Both forms hold the same strings and free-standing numbers. All else is comment, as in Praat.
@@ -96,3 +101,74 @@ def read_phones(path: str | os.PathLike[str]) -> tuple[list[str], list[float]]:
     if seconds > ends[-1] + 1e-3:
         return [*phones, SILENCE], [*ends[1:], seconds]
     return phones, ends[1:]
+
+
+def write_textgrids(store: Any, folder: StrPath) -> Path:
+    """Write a store's durations as `<id>.TextGrid`, to check them in Praat. Return the folder.
+
+    The tier `phones` holds each token that has frames, and `words` what lies between spaces and
+    punctuation. Times are seconds from the clip's start. Files of the same names are replaced.
+
+    >>> import ttskit as tk
+    >>> clip = tk.demo_corpus()[:1]
+    >>> clip = clip.with_columns(text=clip["phonemes"])
+    >>> store = tk.prepare(clip, text="symbols", durations="durations")
+    >>> [list(read_textgrid(path)) for path in write_textgrids(store, "grids").iterdir()]
+    [['words', 'phones']]
+    """
+    fields = set(getattr(store, "fields", ()))
+    if not {"id", "tokens", "durations"} <= fields or not store.tokenizer:
+        raise DataError(
+            "write_textgrids takes a store with ids, tokens and durations. "
+            "Make one with prepare(corpus, durations='learn')."
+        )
+    folder, mel, table = local_path(folder), resolve_mel(store.recipe), store.tokenizer
+    paths = [local_path(folder / f"{id}.TextGrid") for id in store["id"]]
+    if outside := [id for id, path in zip(store["id"], paths) if folder not in path.parents]:
+        raise DataError(f"The id {outside[0]!r} would name a file outside {folder}. Rename it.")
+    if len(set(paths)) < len(paths):
+        raise DataError("Items share an id, and so a file. Write each store to its own folder.")
+    for path, item in zip(paths, store):
+        symbols = [table.symbols[token] for token in item["tokens"]]
+        frames = item["durations"].cumsum()
+        if table.blank:  # a blank's frames, if it has any, join the next token or the last
+            symbols, frames = symbols[1::2], [*frames[1:-2:2], frames[-1]]
+        labels, counts = zip(*join_bytes(symbols))
+        ends = [int(frames[i - 1]) * mel.hop_length / mel.sample_rate for i in accumulate(counts)]
+        tiers = {"words": _join_words(labels, ends), "phones": zip(labels, ends)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, _format(tiers, ends[-1]).encode())
+    return folder
+
+
+def _join_words(labels: Sequence[str], ends: Sequence[float]) -> list[tuple[str, float]]:
+    """Return the label and the end of each word, and of each pause, whose label is empty."""
+    words: list[tuple[list[str], float]] = [([], 0)]
+    for label, end in zip(labels, ends):
+        units = units_of(label)
+        if units == (PAUSE,):
+            words += [([], end), ([], end)]
+        elif units[:1] == (PAUSE,):  # a subword that starts a word
+            words.append(([label], end))
+        else:
+            words[-1] = ([*words[-1][0], label], end)
+    gap = " " if max(map(len, labels)) > 1 else ""  # as between the phones of "HH AY1"
+    return [(gap.join(filter(None, word)), end) for word, end in words]
+
+
+def _format(tiers: dict[str, Iterable[tuple[str, float]]], seconds: float) -> str:
+    """Return tiers of labels and their ends in the long form, which more programs read."""
+    span = f"xmin = 0\nxmax = {seconds}"
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", span, "tiers? <exists>"]
+    lines += [f"size = {len(tiers)}", "item []:"]
+    for number, (name, marks) in enumerate(tiers.items(), 1):
+        intervals, start = [], 0.0
+        for label, end in marks:
+            if end > start:  # Praat has no intervals without length
+                text = label.strip().replace('"', '""')
+                intervals.append(f'xmin = {start}\nxmax = {end}\ntext = "{text}"')
+                start = end
+        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{name}"', span]
+        lines.append(f"intervals: size = {len(intervals)}")
+        lines += [f"intervals [{i}]:\n{interval}" for i, interval in enumerate(intervals, 1)]
+    return "\n".join(lines) + "\n"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ttskit.errors import DataError
 
 PAUSE = " "  # the unit of a space or of punctuation: silence, which may be absent
-_PAUSES = re.compile(r"sil|sp|pau|<.+>|#\d|\[[A-Z]{3,}\]|[\W_]+", re.IGNORECASE)
+_PAUSES = re.compile(r"sil|sp|pau|(?!.unk.)[<[].+[]>]|#\d|[\W_]+", re.IGNORECASE)
 # Apostrophes, stress, length and tone marks, loose accents and zero-width characters.
 _MARKS = re.compile("['’\u00ad\u02b0-\u036f\u200c-\u200f]")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -83,7 +83,7 @@ def units_of(symbol: str) -> tuple[str, ...]:
     if symbol[1:] and symbol[0] in "▁Ġ":  # how subword tokenizers write a space before a word
         return (PAUSE, *units_of(symbol[1:]))
     bare = _MARKS.sub("", unicodedata.normalize("NFD", symbol.removeprefix("##")))
-    if not bare or unicodedata.combining(bare[0]) in (7, 9):  # an Indic nukta or virama
+    if not bare or unicodedata.combining(bare[0]) in (7, 9, 107):  # nukta, virama, Thai tone
         return ()
     spoken = bare in "@&%" or unicodedata.category(bare[0])[0] == "M"  # a vowel sign is a mark
     if _PAUSES.fullmatch(bare) and not spoken:
