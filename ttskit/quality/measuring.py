@@ -1,4 +1,4 @@
-"""What one decoding of a clip tells: its levels, its noise, its bandwidth and what is said in it."""
+"""What one decoding of a clip tells: its levels, noise and bandwidth, and what is said in it."""
 
 import hashlib
 from typing import Any

@@ -145,7 +145,11 @@ def test_a_damaged_or_newer_model_is_refused(model, change):
 
 @pytest.mark.parametrize(
     ("text", "seconds", "cause"),
-    [("abcd" * 10, 1, "too few frames.*1.00 s.*40 sounds"), ("a", 121, "segment"), ("?", 1, "no s")],
+    [
+        ("abcd" * 10, 1, "too few frames.*1.00 s.*40 sounds"),
+        ("a", 121, "segment"),
+        ("?", 1, "no s"),
+    ],
 )
 def test_what_cannot_be_aligned_is_refused(model, text, seconds, cause):
     with pytest.raises(DataError, match=cause):

@@ -47,7 +47,11 @@ def test_prepare_reads_them_back(clip, tmp_path):
     clip = clip.with_columns(id="ann/1.5", text="HH AY1 sp Y UW1")
     store = tk.prepare(clip, text="symbols", durations=[[3, 4, 2, 6, 5]])
     folder = write_textgrids(store, tmp_path / "grids")
-    assert in_frames(folder / "ann/1.5.TextGrid")["words"] == [("HH AY1", 7), ("", 9), ("Y UW1", 20)]
+    assert in_frames(folder / "ann/1.5.TextGrid")["words"] == [
+        ("HH AY1", 7),
+        ("", 9),
+        ("Y UW1", 20),
+    ]
     again = tk.prepare(clip, text="symbols", durations=folder)
     assert again[0]["durations"].tolist() == [3, 4, 2, 6, 5]
     assert again.tokenizer.decode(again[0]["tokens"]) == "HH AY1 sp Y UW1"
