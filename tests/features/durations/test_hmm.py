@@ -222,3 +222,22 @@ def test_one_model_finds_the_words_of_three_synthetic_voices():
     # The synthesiser's own gap between words takes some time from the sounds around it.
     for voice in range(3):
         assert np.median(np.concatenate(errors[12 * voice :][:12])) < 0.05
+
+
+@pytest.mark.parametrize("name", ["characters", "bytes", "symbols", "english", "phonemes"])
+def test_prepare_learns_durations_for_every_tokenizer(name):
+    corpus = tk.demo_corpus()[:4]
+    if name == "symbols":
+        corpus = corpus.with_columns(text=corpus["phonemes"])
+    try:
+        table = tk.tokenizer(name, blank=True)
+        split_text(table, "One.")
+    except ModuleNotFoundError as error:
+        pytest.skip(str(error))
+    store = tk.prepare(corpus, text=table, durations="learn")
+    for item in store:
+        frames = item["durations"]
+        assert frames.sum() == len(item["mel"]) and not frames[::2].any()
+        symbols = np.array(store.tokenizer.symbols)[item["tokens"]]
+        assert frames[np.isin(symbols, list("aeiouəɪ"))].min() >= 2  # three states of 10 ms
+        assert not frames[np.isin(symbols, list("ˈˌː"))].any()
