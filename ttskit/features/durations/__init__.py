@@ -16,10 +16,10 @@ from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
 from ttskit.features.durations.ctc import CTCAligner
-from ttskit.features.durations.textgrid import read_phones, read_textgrid
+from ttskit.features.durations.textgrid import read_phones, read_textgrid, write_textgrids
 from ttskit.features.mel import MelConfig
 
-__all__ = ["CTCAligner", "from_attention", "read_textgrid"]
+__all__ = ["CTCAligner", "from_attention", "read_textgrid", "write_textgrids"]
 
 VERSION = 1  # raise it when the same input gives other durations, so that stores are redone
 LEARNT_RATE = 16_000  # Hz: what the learnt aligner listens at
