@@ -1,0 +1,53 @@
+"""A long recording made of the real LJSpeech clips, in which every word's time is known."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+import ttskit as tk
+
+RATE = 22_050
+UNREAD = "This sentence stands in the script, but the reader turned two pages and never saw it."
+
+
+@dataclass
+class Reading:
+    path: Path
+    script: str
+    words: list  # the start, end and spelling of each word of the script that is read
+    announcement: tuple  # its start and end
+
+
+def words_of(text):
+    return re.findall(r"[\w']+", text.lower().replace("i.e.", "ie"))
+
+
+def make_reading(data, path, snr, seed=0):
+    """Join the 20 clips with pauses and white noise, and a stranger's sentence after the fifth."""
+    rng = np.random.default_rng(seed)
+    corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")
+    waves, words = [np.zeros(RATE // 2)], []
+
+    def add(wave):
+        start = sum(map(len, waves)) / RATE
+        waves.extend([wave, np.zeros(int(RATE * rng.uniform(0.3, 0.9)))])
+        return start
+
+    for i, row in enumerate(corpus):
+        if i == 5:
+            wave, _ = tk.read_corpus(data / "libritts/LibriTTS").load_audio(0, RATE)
+            start = add(wave * waves[1].std() / wave.std())
+            announcement = start, start + len(wave) / RATE
+        start = add(corpus.load_audio(i)[0])
+        grid = tk.durations.read_textgrid(data / f"ljspeech/TextGrid/LJSpeech/{row['id']}.TextGrid")
+        for first, last, word in grid["words"]:
+            words += [(start + first, start + last, w) for w in words_of(word.replace("<unk>", "ie"))]
+    wave = np.concatenate(waves)
+    noise = rng.standard_normal(len(wave)) * np.concatenate(waves[1::2]).std() / 10 ** (snr / 20)
+    soundfile.write(path, wave + noise, RATE)
+    lines = list(corpus["text"])
+    lines.insert(13, UNREAD)
+    return Reading(path, "\n".join(lines), words, announcement)

@@ -1,0 +1,302 @@
+"""From long recordings to a corpus of clips with their texts."""
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+from textwrap import shorten
+from typing import Any, Literal
+
+import numpy as np
+
+from ttskit.corpus import Corpus, Skipped, cutting
+from ttskit.corpus.cutting import Piece, Sounds
+from ttskit.corpus.decoding import Span, map_clips
+from ttskit.corpus.formats.folders import is_audio, walk
+from ttskit.corpus.subtitles import Cue, parse_cues, place_cues
+from ttskit.corpus.table import at_row, spans_of, with_provenance
+from ttskit.errors import DataError
+from ttskit.features.matching import Script, judge, match, measure_room, mismatch
+from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
+from ttskit.files import StrPath, local_path, read_text
+from ttskit.parallel import progress
+
+Row = dict[str, Any]
+Words = Script | list[Cue] | None
+
+_COLUMNS = ("id", "audio", "text", "speaker", "language", "start", "end")
+_SUFFIXES = (".srt", ".vtt", ".txt")  # in order of preference
+
+
+def segment(
+    recordings: StrPath | Iterable[StrPath] | Corpus,
+    *,
+    text: StrPath | Literal[False] | None = None,
+    asr: Asr | None = None,
+    language: str | None = None,
+    speaker: str | None = None,
+    min_seconds: float = 2,
+    max_seconds: float = 15,
+    encoding: str | None = None,
+) -> Corpus:
+    """Cut recordings in their pauses, and return the clips as rows with `start` and `end`.
+
+    `recordings` is a file, a folder, a list of those, or a corpus. No audio is written. `text` is
+    a file of subtitles, of Audacity labels or of a script, or a folder of them. By default it is
+    the file of each recording's name beside it; False takes none. `asr`, a model's name, a
+    pipeline or a function, finds a script's words, checks subtitles, or else writes the texts.
+    What is left out is in `skipped`, with its times and the reason.
+
+    >>> import soundfile
+    >>> tone, pause = np.sin(np.arange(48_000) / 9) / 2, np.zeros(16_000)
+    >>> soundfile.write("talk.wav", np.concatenate([pause, tone, pause, tone, pause]), 16_000)
+    >>> [(row["id"], row["start"], row["end"]) for row in segment("talk.wav")]
+    [('talk_00000800', 0.8, 4.3), ('talk_00004800', 4.8, 8.3)]
+    """
+    if not 0 <= min_seconds < max_seconds:
+        raise ValueError(f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}.")
+    recognize = None if asr is None else open_recognizer(asr)
+    whole = recordings if isinstance(recordings, Corpus) else _list_recordings(recordings)
+    given = {"language": language, "speaker": speaker}
+    whole = whole.with_columns(**{name: value for name, value in given.items() if value})
+    ready = np.zeros(len(whole), bool)  # rows of a corpus that are clips already
+    if text is None:
+        ready = whole["text"] != ""
+        ready[ready] = whole[ready]["seconds"] <= max_seconds
+    # Every text is read before any audio, so that a mistake in one shows at once.
+    texts = _read_texts(whole[~ready], text, encoding, recognize is not None)
+
+    rows, skipped = [], list(whole.skipped)
+    measure_levels = lru_cache(maxsize=1)(cutting.measure_levels)
+    with progress("Cutting", len(whole)) as bar:
+        for row, is_clip in zip(whole, ready):
+            if is_clip:
+                rows.append(row | {"mismatch": np.nan})
+            else:
+                levels, frame = measure_levels(row["audio"])
+                length = np.floor(len(levels) * frame * 1000) / 1000
+                row["whole"] = row["start"] is None and row["end"] is None
+                row |= {"start": row["start"] or 0.0, "end": min(row["end"] or length, length)}
+                sounds = cutting.find_sounds(levels, frame, row["start"], row["end"])
+                pieces, unread = _find_pieces(
+                    row, sounds, *texts[row["id"]], recognize, min_seconds, max_seconds
+                )
+                rows += [_to_row(row, sounds, piece) for piece in pieces if not piece.fault]
+                skipped += _list_losses(row, sounds, pieces, unread)
+            bar.update()
+    if not rows:
+        cause = f" The first stretch: {skipped[0].message}" if skipped else ""
+        warnings.warn(f"No clip was kept: see `skipped`.{cause}", stacklevel=2)
+    columns = {name: [row[name] for row in rows] for name in _COLUMNS}
+    corpus = Corpus(columns | {"mismatch": np.array([row["mismatch"] for row in rows], float)})
+    return with_provenance(corpus, None, skipped)
+
+
+def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
+    """Return a corpus whose empty texts are what `asr` hears, in each row's `language`.
+
+    `asr` is a model's name, a transformers pipeline, or a function like this one:
+
+    >>> from ttskit import demo_corpus
+    >>> corpus = demo_corpus()[:2].with_columns(text=["Typed.", ""])
+    >>> list(transcribe(corpus, lambda inputs: "Heard.")["text"])
+    ['Typed.', 'Heard.']
+    """
+    recognize, texts = open_recognizer(asr), corpus["text"]
+    empty = np.flatnonzero([not text.strip() for text in texts])
+    for i, heard in _listen(recognize, spans_of(corpus[empty]), corpus["language"][empty]):
+        if isinstance(heard, DataError):
+            raise at_row(corpus, int(empty[i]), heard)
+        texts[empty[i]] = heard
+    return corpus.with_columns(text=texts)
+
+
+def _listen(
+    recognize: Recognizer, spans: Sequence[Span], languages: Any
+) -> Iterator[tuple[int, Any]]:
+    """Yield each span's place, and what is heard in it or the error of its audio."""
+    # A recogniser is not safe across threads, and uses every core by itself.
+    results = map_clips(lambda i, clip: recognize(clip.mono(), clip.rate, languages[i]), spans, 0)
+    with closing(results), progress("Listening", len(spans)) as bar:
+        for result in results:
+            yield result
+            bar.update()
+
+
+def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
+    paths: list[Path] = []
+    given = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
+    for path in map(local_path, given):
+        found = list(filter(is_audio, walk(path))) if path.is_dir() else [path] * path.is_file()
+        if not found:
+            raise DataError(f"There is no recording at {path}. Give an audio file or its folder.")
+        paths += found
+    paths = list(dict.fromkeys(paths))
+    names = [path.stem for path in paths]
+    if len(set(names)) < len(names):
+        top = os.path.commonpath(paths)
+        names = [re.sub(r"[/\\.]", "_", os.path.relpath(path, top)) for path in paths]
+    return Corpus({"id": names, "audio": paths})
+
+
+def _find_text(recording: Path, folder: Path, language: str) -> Path | None:
+    """Return the file of a recording's name, or with a language too, as in `talk.en.vtt`."""
+    tag = r"(\.[a-z]{2,3}(?:-\w+)*)?"
+    for suffix in _SUFFIXES:
+        pattern = re.compile(re.escape(recording.stem) + tag + re.escape(suffix), re.IGNORECASE)
+        paths = sorted(folder.glob(glob.escape(recording.stem) + ".*"))
+        found = {m[1] or "": path for path in paths if (m := pattern.fullmatch(path.name))}
+        if len(found) > 1 and (path := found.get("") or found.get(f".{language}")):
+            return path
+        if len(found) > 1:
+            names = ", ".join(path.name for path in found.values())
+            raise DataError(f"{recording} has several texts: {names}. Choose with text= or language=.")
+        for path in found.values():
+            return path
+    return None
+
+
+def _read_texts(
+    corpus: Corpus, text: StrPath | Literal[False] | None, encoding: str | None, can_hear: bool
+) -> dict[str, tuple[Words, str]]:
+    """Return each row's script or cues, and the name of their source, by its id."""
+
+    @lru_cache(maxsize=1)  # a book's chapters may share one script
+    def read(path: Path) -> Words:
+        content = read_text(path, encoding=encoding)
+        return parse_cues(content, path) or Script(content)
+
+    given = local_path(text) if text else None
+    if given and not os.path.exists(given):
+        raise DataError(f"text={shorten(str(text), 200)!r} is no file or folder. Give a path.")
+    texts: dict[str, tuple[Words, str]] = {}
+    for row in corpus:
+        recording, path, words = Path(row["audio"]), given, None
+        if text is None and row["text"].strip():
+            words = Script(row["text"])
+        elif text is not False:
+            if not given or given.is_dir():
+                path = _find_text(recording, given or recording.parent, row["language"])
+            if given and not path:
+                raise DataError(f"{given} has no {recording.stem}.srt, .vtt or .txt. Add one.")
+            words = read(path) if path else None
+        name = str(path or f"The text of {row['id']!r}")
+        if isinstance(words, list) and path == given and len(set(corpus["audio"])) > 1:
+            raise DataError(f"{name} has the times of one recording. Give text= a folder.")
+        if isinstance(words, Script) and not words.words:
+            raise DataError(f"{name} holds no words. Fill it, or pass text=False.")
+        if isinstance(words, Script) and not can_hear:
+            advice = f"{name} is a script, and finding its words needs asr='openai/whisper-small'"
+            if given or not path:
+                raise DataError(f"{advice} or another recogniser. To do without, pass text=False.")
+            warnings.warn(f"{advice} or another recogniser. Texts are left empty.", stacklevel=3)
+            words = None
+        texts[row["id"]] = words, name
+    return texts
+
+
+def _find_pieces(
+    row: Row,
+    sounds: Sounds,
+    words: Words,
+    name: str,
+    recognize: Recognizer | None,
+    shortest: float,
+    longest: float,
+) -> tuple[list[Piece], list[Cue]]:
+    """Return one recording's clips and faulty stretches, and the text that is in none of them."""
+
+    def hear(pieces: list[Piece]) -> list[Piece]:
+        fresh = [piece for piece in pieces if piece.heard is None and not piece.fault]
+        spans = [(row["audio"], *sounds.span(piece)) for piece in fresh]
+        for i, heard in _listen(recognize, spans, [row["language"]] * len(spans)) if recognize else ():
+            if isinstance(heard, DataError):
+                raise heard
+            fresh[i].heard = heard
+        return pieces
+
+    def check_fit(pieces: list[Piece], total: int) -> None:
+        """Refuse a text that explains little of the speech, and of which little is used."""
+        good = [piece for piece in pieces if not piece.fault or piece.fault[0] == "too short"]
+        used = sum(len(letters(piece.text)) for piece in good)
+        if used < total / 5 and sum(map(sounds.voiced, good)) <= sum(map(sounds.voiced, pieces)) / 5:
+            heard = shorten(" ".join(piece.heard or "" for piece in pieces), 120)
+            raise DataError(
+                f"{name} seems to be for another recording than {row['audio']}: only "
+                f"{used / total:.0%} of it fits. Check the pair, and that the speech has pauses."
+                + f" If the pair is right, check language= or use a larger model. Heard: {heard!r}"
+                * bool(heard)
+            )
+
+    if isinstance(words, Script):
+        # Phrases are heard one by one, so that a fault costs little, and are joined afterwards.
+        phrases = hear(cutting.cut_in_pauses(sounds, 0, longest, pause=0.35))
+        pieces, unread = match(words, sounds, phrases)
+        check_fit(pieces, len(words.letters))
+        if any(piece.fault for piece in pieces):
+            pieces, unread = match(words, sounds, hear(_split_faulty(phrases, pieces)))
+        return cutting.group(sounds, pieces, shortest, longest), unread
+
+    if words:
+        cues = [cue for cue in words if row["whole"] or row["start"] <= cue.start < row["end"]]
+        pieces, unread = place_cues(sounds, cues)
+        pieces = hear(cutting.group(sounds, pieces, shortest, longest))
+    else:
+        pieces, unread = hear(cutting.cut_in_pauses(sounds, shortest, longest, pause=0.5)), []
+    for piece, room in zip(pieces, measure_room(sounds, pieces)):
+        if not piece.text.strip() and piece.heard is not None:
+            piece.text = piece.heard
+            if not letters(re.sub(r"\[.*?\]|\(.*?\)|\*.*?\*", "", piece.heard)):  # "[Music]"
+                piece.fault = "no speech", "no words were heard."
+        if piece.text.strip() and not piece.fault:
+            piece.fault = judge(piece, room, limit=0.4)
+    if words:
+        check_fit(pieces, sum(len(letters(cue.text)) for cue in cues))
+    return pieces, unread
+
+
+def _split_faulty(phrases: list[Piece], matched: list[Piece]) -> list[Piece]:
+    """Cut the phrases that did not match at all their pauses, since a part of each may be sound."""
+    faulty = {i for piece in matched if piece.fault for i in range(piece.first, piece.stop)}
+    parts = []
+    for phrase in phrases:
+        if phrase.first in faulty and phrase.stop - phrase.first > 1:
+            parts += [Piece(i, i + 1) for i in range(phrase.first, phrase.stop)]
+        else:
+            parts.append(phrase)
+    return parts
+
+
+def _name(row: Row, start: float) -> str:
+    """Return the id of a stretch: its recording's, and the millisecond at which it starts."""
+    return f"{row['id']}_{round(start * 1000):08d}"
+
+
+def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
+    start, end = sounds.span(piece)
+    share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard)
+    text = " ".join(piece.text.split())
+    return row | {"id": _name(row, start), "text": text, "start": start, "end": end, "mismatch": share}
+
+
+def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
+    losses = [
+        (cue.start, cue.start, "unread text", f"nothing was heard of {shorten(cue.text, 200)!r}.")
+        for cue in unread
+    ]
+    for piece in pieces:
+        if piece.fault:
+            quotes = {"Text": piece.text.strip(), "Heard": piece.heard}
+            told = "".join(f" {key}: {shorten(v, 300)!r}" for key, v in quotes.items() if v)
+            losses.append((*sounds.span(piece), piece.fault[0], piece.fault[1] + told))
+    for start, end in zip([row["start"], *sounds.ends], [*sounds.starts, row["end"]]):
+        if end - start > cutting.MAX_PAUSE or not pieces:
+            losses.append((float(start), float(end), "no speech", "silence, or a steady sound."))
+    return [
+        Skipped(_name(row, start), kind, row["audio"], None, f"{start:.2f} to {end:.2f} s: {why}", start, end)
+        for start, end, kind, why in sorted(losses)
+    ]
