@@ -44,7 +44,9 @@ def make_reading(data, path, snr, seed=0):
         start = add(corpus.load_audio(i)[0])
         grid = tk.durations.read_textgrid(data / f"ljspeech/TextGrid/LJSpeech/{row['id']}.TextGrid")
         for first, last, word in grid["words"]:
-            words += [(start + first, start + last, w) for w in words_of(word.replace("<unk>", "ie"))]
+            words += [
+                (start + first, start + last, w) for w in words_of(word.replace("<unk>", "ie"))
+            ]
     wave = np.concatenate(waves)
     noise = rng.standard_normal(len(wave)) * np.concatenate(waves[1::2]).std() / 10 ** (snr / 20)
     soundfile.write(path, wave + noise, RATE)

@@ -17,7 +17,8 @@ _TIMING = re.compile(rf"\s*({_TIME})\s*[-–—]+ ?>\s*({_TIME})(?:\s|$)")
 _BROKEN_TIMING = re.compile(rf".*\d.*-->|.*-->.*\d|\s*{_TIME}\W+{_TIME}\s*$")
 _LABEL = re.compile(r"\s*(\d+(?:[.,]\d+)?)\t(\d+(?:[.,]\d+)?)(?:\t(.*)|\s*)$")
 _MARKUP = re.compile(
-    rf"<rt>.*?</rt>|<(?!{_TIME}>)/?\w[^<>]*>|\{{\\.*?\}}|[\u200b\u200e\u200f\u202a-\u202e]", re.DOTALL
+    rf"<rt>.*?</rt>|<(?!{_TIME}>)/?\w[^<>]*>|\{{\\.*?\}}|[\u200b\u200e\u200f\u202a-\u202e]",
+    re.DOTALL,
 )
 _UNSPOKEN = re.compile(
     r"\[[^\]]*\]|\([^a-z)]*[A-Z]{2}[^a-z)]*\)|^\W*\([^)]*\)\W*$|[♪♫]"  # [Music], (SIGHS)
@@ -49,7 +50,7 @@ def parse_cues(text: str, path: Path) -> list[Cue] | None:
         raise DataError(f"{path} holds no cue with words. Check it, or pass text=False.")
     cues.sort(key=lambda cue: cue.start)
     # A cue may stay on the screen while the next is spoken, and a point label has no end.
-    starts = [cue.start for cue in cues[1:]] + [np.inf]
+    starts = [cue.start for cue in cues[1:]] + [1e9]
     return [
         Cue(start, min(end, limit) if end > start else limit, " ".join(words.split()))
         for (start, end, words), limit in zip(cues, starts)
@@ -126,27 +127,51 @@ def _drop_repeat(before: list[str], lines: list[str]) -> list[str]:
 
 def place_cues(sounds: Sounds, cues: Sequence[Cue]) -> tuple[list[Piece], list[Cue]]:
     """Return the pieces between cue edges that lie at pauses, and the cues that have no sound."""
-    # Pause `p` comes before sound `p`, and lasts from `opens[p]` to `closes[p]`.
-    opens, closes = np.append(-np.inf, sounds.offsets), np.append(sounds.onsets, np.inf)
-    edges: list[tuple[float, float, str | None]] = []  # its times, and the text up to it, if any
+    edges: list[tuple[float, float]] = []  # between two cues that touch, or at one's start or end
+    texts: list[str | None] = [None]  # before each edge and after the last; None between cues
     silent = []
     for cue in cues:
-        if cue.end + 0.25 < closes[np.searchsorted(opens, cue.start - 0.25) - 1]  or cue.start > opens[-1] + 0.25:
+        following = np.searchsorted(sounds.offsets, cue.start - 0.25)  # the first sound not over
+        if following == len(sounds.onsets) or sounds.onsets[following] > cue.end + 0.25:
             silent.append(cue)
             continue
         if edges and cue.start - edges[-1][0] < 0.5:
-            edges[-1] = edges[-1][0], cue.start, edges[-1][2]
+            edges[-1] = edges[-1][0], cue.start
+            texts.pop()
         else:
-            edges.append((cue.start, cue.start, None))
-        edges.append((cue.end, cue.end, cue.text + " "))
+            edges.append((cue.start, cue.start))
+        edges.append((cue.end, cue.end))
+        texts += [cue.text + " ", None]
 
-    texts = [text for _, _, text in edges] + [None]
+    cuts = [*_snap(sounds, edges, texts), (len(edges), len(sounds.onsets))]
+    pieces: list[Piece] = []
+    for (a, first), (b, stop) in pairwise(cuts):
+        inside = texts[a + 1 : b + 1]
+        piece = Piece(first, stop, "".join(filter(None, inside)))
+        before = pieces[-1].text.strip() if pieces else ""
+        piece.gain = gain_after(before or ".", sounds.pause_before(first))
+        if not piece.text:
+            piece.fault = "no subtitle", "no cue covers this sound."
+        elif None in inside:
+            piece.fault = "no pause", "a cue's edge is not near a pause. Correct its times."
+        if first < stop:
+            pieces.append(piece)
+        elif piece.text:
+            silent.append(Cue(*edges[a], piece.text))
+    return pieces, silent
+
+
+def _snap(
+    sounds: Sounds, edges: list[tuple[float, float]], texts: list[str | None]
+) -> list[tuple[int, int]]:
+    """Return the edges that are near a pause, each with the sound that follows that pause."""
+    opens, closes = np.append(-np.inf, sounds.offsets), np.append(sounds.onsets, np.inf)
     cuts = [(-1, 0, -np.inf)]  # an edge, its pause and the cost of moving it there
-    for e, (early, late, text) in enumerate(edges):
+    for e, (early, late) in enumerate(edges):
         # Inside a phrase, a pause that is not right at the edge is a word away from it.
-        clear = text is None or texts[e + 1] is None or break_after(text) or not text.strip()
-        reach = 0.5 if clear else 0.1
-        near = np.arange(np.searchsorted(closes, early - reach), np.searchsorted(opens, late + reach))
+        inside = texts[e + 1] is not None and not break_after((texts[e] or "").strip() or ".")
+        reach = 0.1 if inside else 0.5
+        near = np.arange(closes.searchsorted(early - reach), opens.searchsorted(late + reach))
         if not len(near):
             continue
         distances = np.maximum(np.maximum(opens[near] - late, early - closes[near]), 0)
@@ -157,19 +182,4 @@ def place_cues(sounds: Sounds, cues: Sequence[Cue]) -> tuple[list[Piece], list[C
             cuts.append((e, pause, cost))
         elif pause == taken and cost < paid:  # two edges want one pause: the nearer has it
             cuts[-1] = e, pause, cost
-
-    pieces: list[Piece] = []
-    for (a, first, _), (b, stop, _) in pairwise([*cuts, (len(edges), len(sounds.onsets), 0.0)]):
-        inside = texts[a + 1 : b + 1]
-        piece = Piece(first, stop, "".join(filter(None, inside)))
-        before_it = pieces[-1].text if pieces else ""
-        piece.gain = gain_after(before_it.strip() or ".", sounds.pause_before(first))
-        if not piece.text:
-            piece.fault = "no subtitle", "no cue covers this sound."
-        elif None in inside:
-            piece.fault = "no pause", "a cue's edge is not near a pause. Correct its times."
-        if first < stop:
-            pieces.append(piece)
-        elif piece.text:
-            silent.append(Cue(edges[a][1], edges[-1][0], piece.text))
-    return pieces, silent
+    return [(e, pause) for e, pause, _ in cuts]

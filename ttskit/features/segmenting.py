@@ -1,14 +1,12 @@
 """From long recordings to a corpus of clips with their texts."""
 
-import glob
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from textwrap import shorten
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +15,7 @@ from ttskit.corpus import Corpus, Skipped, cutting
 from ttskit.corpus.cutting import Piece, Sounds
 from ttskit.corpus.decoding import Span, map_clips
 from ttskit.corpus.formats.folders import is_audio, walk
+from ttskit.corpus.formats.paths import nfc
 from ttskit.corpus.subtitles import Cue, parse_cues, place_cues
 from ttskit.corpus.table import at_row, spans_of, with_provenance
 from ttskit.errors import DataError
@@ -29,7 +28,7 @@ Row = dict[str, Any]
 Words = Script | list[Cue] | None
 
 _COLUMNS = ("id", "audio", "text", "speaker", "language", "start", "end")
-_SUFFIXES = (".srt", ".vtt", ".txt")  # in order of preference
+_TEXT_FILE = re.compile(r"(.+)\.txt|(.+?)(?:\.([a-z]{2})(?:-\w+)*)?\.(?:srt|vtt)")
 
 
 def segment(
@@ -58,7 +57,9 @@ def segment(
     [('talk_00000800', 0.8, 4.3), ('talk_00004800', 4.8, 8.3)]
     """
     if not 0 <= min_seconds < max_seconds:
-        raise ValueError(f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}.")
+        raise ValueError(
+            f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}."
+        )
     recognize = None if asr is None else open_recognizer(asr)
     whole = recordings if isinstance(recordings, Corpus) else _list_recordings(recordings)
     given = {"language": language, "speaker": speaker}
@@ -79,7 +80,7 @@ def segment(
             else:
                 levels, frame = measure_levels(row["audio"])
                 length = np.floor(len(levels) * frame * 1000) / 1000
-                row["whole"] = row["start"] is None and row["end"] is None
+                row["whole"] = row["start"] is None and row["end"] is None  # so all cues are its
                 row |= {"start": row["start"] or 0.0, "end": min(row["end"] or length, length)}
                 sounds = cutting.find_sounds(levels, frame, row["start"], row["end"])
                 pieces, unread = _find_pieces(
@@ -143,21 +144,26 @@ def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
     return Corpus({"id": names, "audio": paths})
 
 
-def _find_text(recording: Path, folder: Path, language: str) -> Path | None:
-    """Return the file of a recording's name, or with a language too, as in `talk.en.vtt`."""
-    tag = r"(\.[a-z]{2,3}(?:-\w+)*)?"
-    for suffix in _SUFFIXES:
-        pattern = re.compile(re.escape(recording.stem) + tag + re.escape(suffix), re.IGNORECASE)
-        paths = sorted(folder.glob(glob.escape(recording.stem) + ".*"))
-        found = {m[1] or "": path for path in paths if (m := pattern.fullmatch(path.name))}
-        if len(found) > 1 and (path := found.get("") or found.get(f".{language}")):
-            return path
-        if len(found) > 1:
-            names = ", ".join(path.name for path in found.values())
-            raise DataError(f"{recording} has several texts: {names}. Choose with text= or language=.")
-        for path in found.values():
-            return path
-    return None
+def _index_texts(folder: Path) -> dict[str, list[tuple[Path, str]]]:
+    """Return a folder's texts by their stem, each with the language in a name like `a.en.vtt`."""
+    index: dict[str, list[tuple[Path, str]]] = {}
+    for path in sorted(folder.glob("*")):
+        if name := _TEXT_FILE.fullmatch(nfc(path.name).lower()):
+            for stem, language in {name[1] or name[2]: name[3], nfc(path.stem).lower(): ""}.items():
+                index.setdefault(stem, []).append((path, language))
+    return index
+
+
+def _choose_text(found: list[tuple[Path, str]], language: str) -> Path | None:
+    """Prefer subtitles to a script, and of those the ones in the recording's language."""
+    found = [
+        (path, tag) for path, tag in found if tag in ("", language[:2].lower()) or not language
+    ]
+    if len({tag for _, tag in found}) > 1 and not language and all(tag for _, tag in found):
+        names = ", ".join(str(path) for path, _ in found)
+        raise DataError(f"There are subtitles in several languages: {names}. Give language=.")
+    found.sort(key=lambda text: (text[0].suffix.lower() == ".txt", text[1]))
+    return found[0][0] if found else None
 
 
 def _read_texts(
@@ -170,17 +176,19 @@ def _read_texts(
         content = read_text(path, encoding=encoding)
         return parse_cues(content, path) or Script(content)
 
-    given = local_path(text) if text else None
+    index, given = cache(_index_texts), local_path(text) if text else None
     if given and not os.path.exists(given):
-        raise DataError(f"text={shorten(str(text), 200)!r} is no file or folder. Give a path.")
+        raise DataError(f"text={_quote(str(text))} is no file or folder. Give a path.")
     texts: dict[str, tuple[Words, str]] = {}
     for row in corpus:
-        recording, path, words = Path(row["audio"]), given, None
+        recording, path = Path(row["audio"]), given
+        words: Words = None
         if text is None and row["text"].strip():
             words = Script(row["text"])
         elif text is not False:
             if not given or given.is_dir():
-                path = _find_text(recording, given or recording.parent, row["language"])
+                found = index(given or recording.parent).get(nfc(recording.stem).lower(), [])
+                path = _choose_text(found, row["language"])
             if given and not path:
                 raise DataError(f"{given} has no {recording.stem}.srt, .vtt or .txt. Add one.")
             words = read(path) if path else None
@@ -211,9 +219,11 @@ def _find_pieces(
     """Return one recording's clips and faulty stretches, and the text that is in none of them."""
 
     def hear(pieces: list[Piece]) -> list[Piece]:
+        if recognize is None:
+            return pieces
         fresh = [piece for piece in pieces if piece.heard is None and not piece.fault]
         spans = [(row["audio"], *sounds.span(piece)) for piece in fresh]
-        for i, heard in _listen(recognize, spans, [row["language"]] * len(spans)) if recognize else ():
+        for i, heard in _listen(recognize, spans, [row["language"]] * len(spans)):
             if isinstance(heard, DataError):
                 raise heard
             fresh[i].heard = heard
@@ -221,41 +231,45 @@ def _find_pieces(
 
     def check_fit(pieces: list[Piece], total: int) -> None:
         """Refuse a text that explains little of the speech, and of which little is used."""
-        good = [piece for piece in pieces if not piece.fault or piece.fault[0] == "too short"]
+        good = [piece for piece in pieces if not piece.fault]
         used = sum(len(letters(piece.text)) for piece in good)
-        if used < total / 5 and sum(map(sounds.voiced, good)) <= sum(map(sounds.voiced, pieces)) / 5:
-            heard = shorten(" ".join(piece.heard or "" for piece in pieces), 120)
+        explained, speech = (sum(map(sounds.voiced, some)) for some in (good, pieces))
+        if used < total / 5 and explained <= speech / 5:
+            advice = "Check the pair, and that the speech has pauses"
+            if heard := " ".join(piece.heard for piece in pieces if piece.heard):
+                advice = f"Check the pair and language=, or use a larger model. Heard: {_quote(heard)}"
             raise DataError(
                 f"{name} seems to be for another recording than {row['audio']}: only "
-                f"{used / total:.0%} of it fits. Check the pair, and that the speech has pauses."
-                + f" If the pair is right, check language= or use a larger model. Heard: {heard!r}"
-                * bool(heard)
+                f"{used / total:.0%} of it fits. {advice}."
             )
 
     if isinstance(words, Script):
         # Phrases are heard one by one, so that a fault costs little, and are joined afterwards.
         phrases = hear(cutting.cut_in_pauses(sounds, 0, longest, pause=0.35))
         pieces, unread = match(words, sounds, phrases)
-        check_fit(pieces, len(words.letters))
+        if len(phrases) > 30:  # enough to tell, and a second hearing would take long
+            check_fit(pieces, len(words.letters))
         if any(piece.fault for piece in pieces):
             pieces, unread = match(words, sounds, hear(_split_faulty(phrases, pieces)))
+        check_fit(pieces, len(words.letters))
         return cutting.group(sounds, pieces, shortest, longest), unread
 
+    cues = [cue for cue in words or () if row["whole"] or row["start"] <= cue.start < row["end"]]
     if words:
-        cues = [cue for cue in words if row["whole"] or row["start"] <= cue.start < row["end"]]
         pieces, unread = place_cues(sounds, cues)
-        pieces = hear(cutting.group(sounds, pieces, shortest, longest))
     else:
-        pieces, unread = hear(cutting.cut_in_pauses(sounds, shortest, longest, pause=0.5)), []
+        pieces, unread = cutting.cut_in_pauses(sounds, shortest, longest, pause=0.5), []
+    hear(pieces)
     for piece, room in zip(pieces, measure_room(sounds, pieces)):
         if not piece.text.strip() and piece.heard is not None:
-            piece.text = piece.heard
+            piece.text = piece.heard + " "
             if not letters(re.sub(r"\[.*?\]|\(.*?\)|\*.*?\*", "", piece.heard)):  # "[Music]"
                 piece.fault = "no speech", "no words were heard."
         if piece.text.strip() and not piece.fault:
             piece.fault = judge(piece, room, limit=0.4)
     if words:
         check_fit(pieces, sum(len(letters(cue.text)) for cue in cues))
+        pieces = cutting.group(sounds, pieces, shortest, longest)
     return pieces, unread
 
 
@@ -271,6 +285,11 @@ def _split_faulty(phrases: list[Piece], matched: list[Piece]) -> list[Piece]:
     return parts
 
 
+def _quote(text: str) -> str:
+    text = " ".join(text.split())
+    return repr(text if len(text) <= 200 else f"{text[:140]} … {text[-57:]}")
+
+
 def _name(row: Row, start: float) -> str:
     """Return the id of a stretch: its recording's, and the millisecond at which it starts."""
     return f"{row['id']}_{round(start * 1000):08d}"
@@ -280,23 +299,25 @@ def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     start, end = sounds.span(piece)
     share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard)
     text = " ".join(piece.text.split())
-    return row | {"id": _name(row, start), "text": text, "start": start, "end": end, "mismatch": share}
+    return dict(row, id=_name(row, start), text=text, start=start, end=end, mismatch=share)
 
 
 def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
     losses = [
-        (cue.start, cue.start, "unread text", f"nothing was heard of {shorten(cue.text, 200)!r}.")
+        (cue.start, cue.start, "unread text", f"nothing was heard of {_quote(cue.text)}.")
         for cue in unread
     ]
     for piece in pieces:
         if piece.fault:
             quotes = {"Text": piece.text.strip(), "Heard": piece.heard}
-            told = "".join(f" {key}: {shorten(v, 300)!r}" for key, v in quotes.items() if v)
+            told = "".join(f" {key}: {_quote(v)}" for key, v in quotes.items() if v)
             losses.append((*sounds.span(piece), piece.fault[0], piece.fault[1] + told))
     for start, end in zip([row["start"], *sounds.ends], [*sounds.starts, row["end"]]):
         if end - start > cutting.MAX_PAUSE or not pieces:
             losses.append((float(start), float(end), "no speech", "silence, or a steady sound."))
-    return [
-        Skipped(_name(row, start), kind, row["audio"], None, f"{start:.2f} to {end:.2f} s: {why}", start, end)
-        for start, end, kind, why in sorted(losses)
-    ]
+    skipped = []
+    for start, end, kind, why in sorted(losses):
+        id = _name(row, start) if end > start else row["id"]  # or a clip might have that id
+        message = f"{start:.2f} to {end:.2f} s: {why}"
+        skipped.append(Skipped(id, kind, row["audio"], None, message, start, end))
+    return skipped
