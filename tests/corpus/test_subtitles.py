@@ -80,6 +80,7 @@ def test_a_script_is_not_taken_for_cues():
         ("a.srt", f"1\n{A}\nx\n\n2\n00:00:0x,000 --> 00:00:04,000\ny", "line 6: .* gives no times"),
         ("a.srt", "1\n00:00:05,000 --> 00:00:04,000\nx", "line 2: the cue ends before it starts"),
         ("a.srt", "Just words.", "no cue with words"),
+        ("a.txt", "0.5;2.25;x", "line 1: not a label"),
         ("a.txt", "1\t2\tx\nstray", "line 2: not a label"),
     ],
 )

@@ -16,6 +16,7 @@ _TIME = r"(?:\d+:)?\d+:\d+(?:[.,]\d+)?"
 _TIMING = re.compile(rf"\s*({_TIME})\s*[-–—]+ ?>\s*({_TIME})(?:\s|$)")
 _BROKEN_TIMING = re.compile(rf".*\d.*-->|.*-->.*\d|\s*{_TIME}\W+{_TIME}\s*$")
 _LABEL = re.compile(r"\s*(\d+(?:[.,]\d+)?)\t(\d+(?:[.,]\d+)?)(?:\t(.*)|\s*)$")
+_TWO_TIMES = re.compile(r"\W*\d+[.,]\d+(?:E.\d+)?\W+\d+[.,]\d")  # labels, saved by a spreadsheet
 _MARKUP = re.compile(
     rf"<rt>.*?</rt>|<(?!{_TIME}>)/?\w[^<>]*>|\{{\\.*?\}}|[\u200b\u200e\u200f\u202a-\u202e]",
     re.DOTALL,
@@ -42,7 +43,7 @@ def parse_cues(text: str, path: Path) -> list[Cue] | None:
     lines = text.split("\n")
     if any(map(_TIMING.match, lines)) or path.suffix.lower() in (".srt", ".vtt"):
         cues = _parse_subtitles(lines, path)
-    elif any(map(_LABEL.match, lines[:5])):
+    elif any(_LABEL.match(line) or _TWO_TIMES.match(line) for line in lines[:5]):
         cues = _parse_labels(lines, path)
     else:
         return None

@@ -145,7 +145,7 @@ def match(script: Script, sounds: Sounds, pieces: Sequence[Piece]) -> tuple[list
             if not piece.fault and (k in doubted or not all(map(script.breaks, loose))):
                 piece.fault = "doubtful text", "it may hold more of the script than was heard."
             # Recognisers pass over false starts. Such a piece is heard again, sound by sound.
-            if piece.stop - piece.first > 1 and len(spell(piece.text)) < 0.75 * room[k] - _SLIP:
+            if piece.stop - piece.first > 1 and len(spell(piece.text)) < 0.8 * room[k] - 3:
                 piece.fault = "doubtful text", "it lasts too long for its text."
         elif not piece.fault:
             piece.fault = "not in script", "the script does not have these words."

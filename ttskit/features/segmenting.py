@@ -237,7 +237,9 @@ def _find_pieces(
         if used < total / 5 and explained <= speech / 5:
             advice = "Check the pair, and that the speech has pauses"
             if heard := " ".join(piece.heard for piece in pieces if piece.heard):
-                advice = f"Check the pair and language=, or use a larger model. Heard: {_quote(heard)}"
+                advice = (
+                    f"Check the pair and language=, or use a larger model. Heard: {_quote(heard)}"
+                )
             raise DataError(
                 f"{name} seems to be for another recording than {row['audio']}: only "
                 f"{used / total:.0%} of it fits. {advice}."
@@ -269,6 +271,13 @@ def _find_pieces(
             piece.fault = judge(piece, room, limit=0.4)
     if words:
         check_fit(pieces, sum(len(letters(cue.text)) for cue in cues))
+        ends, met = (sum(cutting.break_after(x.text) > 0 for x in some) for some in (cues, pieces))
+        if recognize is None and ends >= 8 and met < 0.75 * ends:  # as many as by chance
+            warnings.warn(
+                f"Only {met} of the {ends} phrases in {name} end at a pause of {row['audio']}. It "
+                "may be out of step, or for another recording. Give asr= to check its words.",
+                stacklevel=3,
+            )
         pieces = cutting.group(sounds, pieces, shortest, longest)
     return pieces, unread
 
