@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import ttskit as tk
 from tests.toys import write_tone
 from ttskit.cli import main
 
@@ -46,3 +47,15 @@ def test_columns_may_be_listed_and_a_wrong_encoding_is_one_message(folder, capsy
     assert "1 usable" in capsys.readouterr().out
     assert main(["audit", str(folder / "list.txt"), "--encoding", "utf9"]) == 2
     assert re.fullmatch("ttskit: encoding='utf9' is unknown.*\n", capsys.readouterr().err)
+
+
+def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
+    [subtitles] = (data / "recordings").rglob("*.srt")
+    command = ["cut", str(data / "recordings/sonnet.mp3"), str(tmp_path / "voice")]
+    command += ["--text", str(subtitles), "--format", "piper"]
+    assert main([*command, "--max-seconds", "4"]) == 0
+    kept, printed = tk.read_corpus(tmp_path / "voice"), capsys.readouterr().out
+    assert kept.load_audio(0)[1] == 22_050 and max(kept["seconds"]) <= 4
+    assert f"Kept  {kept['seconds'].sum() / 60:6.1f} min  {len(kept)} clips" in printed
+    assert re.search(r"Lost +0.\d min  no pause \(\d+\)\n +sonnet.mp3, [\d.]+ to", printed)
+    assert main(command) == 2 and "not empty" in capsys.readouterr().err

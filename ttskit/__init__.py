@@ -23,6 +23,7 @@ from ttskit.features import durations
 from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
 from ttskit.features.mel import MelConfig, log_mel
+from ttskit.features.segmenting import segment, transcribe
 from ttskit.features.text import tokenizer
 from ttskit.quality.auditing import audit
 from ttskit.quality.review import Review
@@ -36,7 +37,8 @@ if typing.TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Corpus", "read_corpus", "concat", "demo_corpus", "audit", "Review", "explore",
+    "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe",
+    "audit", "Review", "explore",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",

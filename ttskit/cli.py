@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import ttskit as tk
+from ttskit.corpus.formats.trainers import TRAINERS
+from ttskit.corpus.formats.writers import WRITERS
+from ttskit.errors import check_choice
 from ttskit.store.cache import clear_cache, describe_cache
 
 
@@ -34,7 +37,8 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _audit(args: argparse.Namespace) -> int:
-    report = tk.audit(args.path, mel=args.mel, text=args.text, **_reading(args))
+    checks = {name: getattr(args, name) for name in ("mel", "text", "asr", "align")}
+    report = tk.audit(args.path, **checks, **_reading(args))
     for target, render in ((args.json, report.to_json), (args.html, report.to_html)):
         if target == "-":
             print(render())
@@ -43,6 +47,27 @@ def _audit(args: argparse.Namespace) -> int:
     if "-" not in (args.json, args.html):
         print(report)
     return 1 if report.errors else 0
+
+
+def _cut(args: argparse.Namespace) -> int:
+    check_choice("format", args.format, [*WRITERS, *TRAINERS])  # before the slow part
+    out = Path(args.out)
+    if out.is_file() or {path.name for path in out.glob("[!.]*")} - {"wavs"}:
+        raise tk.DataError(f"{out} is not empty. Name a new folder.")
+    names = ("text", "asr", "language", "speaker", "min_seconds", "max_seconds", "encoding")
+    corpus = tk.segment(args.recordings, **{name: getattr(args, name) for name in names})
+    print(f"Kept  {corpus['seconds'].sum() / 60:6.1f} min  {len(corpus):,} clips")
+    for kind in sorted({lost.kind for lost in corpus.skipped}):
+        stretches = [lost for lost in corpus.skipped if lost.kind == kind]
+        seconds = sum((lost.end or 0) - (lost.start or 0) for lost in stretches)
+        print(f"Lost  {seconds / 60:6.1f} min  {kind} ({len(stretches):,})")
+        for lost in stretches[:3]:
+            print(f"{'':18}{Path(lost.file).name}, {lost.message}")
+    if not len(corpus):
+        raise tk.DataError("No clip was kept, so there is nothing to export.")
+    corpus.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
+    print(f"Wrote {out}")
+    return 0
 
 
 def _cache(args: argparse.Namespace) -> int:
@@ -83,6 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     for form in ("json", "html"):
         about = f"write the report as {form.upper()}, to FILE or the standard output"
         audit.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=about)
+    audit.add_argument("--asr", metavar="MODEL", help="check transcripts with this recogniser")
+    audit.add_argument("--align", action="store_true", help="check them with a learnt aligner")
     audit.set_defaults(run=_audit)
 
     for command in (demo, audit):
@@ -93,6 +120,23 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--encoding", help="the manifest's encoding, such as cp1252")
         about = "such as audio=clip,text=sentence, or audio,speaker,text where there is no header"
         command.add_argument("--columns", type=_columns, help=about)
+
+    cut = commands.add_parser("cut", help="cut long recordings into clips, and export them")
+    cut.add_argument("recordings", nargs="+", metavar="RECORDINGS", help="files or folders")
+    cut.add_argument("out", metavar="OUT", help="a new folder")
+    cut.add_argument("--text", help="a script or subtitles; default: the file beside each")
+    cut.add_argument("--asr", metavar="MODEL", help="a recogniser, such as openai/whisper-small")
+    cut.add_argument("--language", help="such as en or de")
+    cut.add_argument("--speaker", help="the speaker's name")
+    cut.add_argument("--min-seconds", type=float, default=2, help="of a clip (%(default)s)")
+    cut.add_argument("--max-seconds", type=float, default=15, help="of a clip (%(default)s)")
+    cut.add_argument("--encoding", help="the text's encoding, such as cp1252")
+    cut.add_argument("--format", default="csv", help="such as piper, f5 or xtts (%(default)s)")
+    cut.add_argument(
+        "--sample-rate", type=int, help="in Hz; default: the trainer's or the source's"
+    )
+    cut.add_argument("--val", type=float, help="the share of clips in a validation list")
+    cut.set_defaults(run=_cut)
 
     cache = commands.add_parser("cache", help="list the stores in the cache")
     cache.add_argument("--clear", action="store_true", help="delete them")

@@ -102,4 +102,9 @@ def _find_unchanged(
             found = _hash(salt, dict(item), {"symbols": symbols, "timing": timing}, Counter())
             if found == shard.batch["#source"][at].as_py() and intact(shard):
                 same_text = same_blanks and symbols == job.inputs[row]["symbols"]
-                yield row, shard, at, {"audio", "rate", "timing", "mel_length", *["symbols"] * same_text}
+                yield (
+                    row,
+                    shard,
+                    at,
+                    {"audio", "rate", "timing", "mel_length", *["symbols"] * same_text},
+                )
