@@ -41,10 +41,14 @@ def spell(text: str) -> str:
 
 
 def mismatch(text: str, heard: str) -> float:
-    """Return the share of two texts' letters that they do not have in common, from 0 to 1."""
-    from rapidfuzz.distance import Indel
+    """Return the edit distance between two texts' letters, over the longer one's length.
 
-    return Indel.normalized_distance(spell(text), spell(heard))
+    >>> mismatch("Good day.", "good day sirs and")
+    0.5
+    """
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.normalized_distance(spell(text), spell(heard))
 
 
 class Script:
@@ -112,9 +116,12 @@ def match(script: Script, sounds: Sounds, pieces: Sequence[Piece]) -> tuple[list
     Each piece is found by itself, so lines may be skipped or repeated. Neighbours then settle the
     words between them, and are joined if those could be on either side of the pause.
     """
+    from rapidfuzz.distance import Indel
+
     heard = [spell(piece.heard or "") for piece in pieces]
     spans, room = _locate(script, heard), measure_room(sounds, pieces)
-    shares = [mismatch(script.text(*span), heard[k]) for k, span in spans.items()]
+    pairs = ((spell(script.text(*span)), spell(heard[k])) for k, span in spans.items())
+    shares = [Indel.normalized_distance(*pair) for pair in pairs]
     limit = min(0.25 + 2 * float(np.median(shares or [0])), 0.5)  # more of a good recogniser
 
     met: set[tuple[int, int]] = set()  # a piece, and 0 or 1: a neighbour confirms its start or end

@@ -14,12 +14,13 @@ from ttskit.corpus.decoding import map_clips
 from ttskit.corpus.table import origin, place, root_of, spans_of, with_provenance
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
+from ttskit.features.matching import mismatch
 from ttskit.features.mel import MelConfig, MelLike, resolve_mel
 from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
 from ttskit.features.text import Tokenizer, split_text, tokenizer
 from ttskit.parallel import progress
 from ttskit.quality.checks import CHECKS, Facts
-from ttskit.quality.measuring import UNMEASURED, compare, measure
+from ttskit.quality.measuring import UNMEASURED, measure
 from ttskit.quality.report import Finding, Report
 
 _ALIGNED_AT_ONCE = 64  # clips
@@ -116,7 +117,8 @@ def _measure_all(
     def job(i: int, clip: Clip) -> tuple[dict[str, Any], hmm.Example | DataError | None]:
         found = measure(clip, mel)
         if hear:
-            found |= compare(texts[i], hear(clip.mono(), clip.rate, languages[i]))
+            heard = hear(clip.mono(), clip.rate, languages[i])
+            found |= {"heard": heard, "mismatch": mismatch(texts[i], heard)}
         if i not in symbols:
             return found, None
         try:

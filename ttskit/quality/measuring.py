@@ -8,7 +8,6 @@ import numpy as np
 from ttskit.corpus import audio
 from ttskit.corpus.audio import AudioError
 from ttskit.features.mel import MelConfig, min_samples
-from ttskit.features.recognition import letters
 
 # Each measure, and its value for a clip that cannot be used.
 NUMBERS = "seconds rate channels streamed level snr lead tail clipped bandwidth mismatch misfit"
@@ -50,18 +49,6 @@ def measure(clip: audio.Clip, mel: MelConfig) -> dict[str, Any]:
         # Every seventh sample tells two recordings apart as well as all of them do.
         "digest": f"{len(wave)}:{hashlib.sha256(wave[::7].tobytes()).hexdigest()[:24]}",
     }
-
-
-def compare(text: str, heard: str) -> dict[str, Any]:
-    """Return what was heard, and the share of the longer side's letters that differ.
-
-    >>> compare("Good day.", "good day sirs and")["mismatch"]
-    0.5
-    """
-    from rapidfuzz.distance import Levenshtein
-
-    share = Levenshtein.normalized_distance(letters(text), letters(heard))
-    return {"heard": heard, "mismatch": share}
 
 
 def _estimate_snr(power: np.ndarray) -> float:
