@@ -124,7 +124,9 @@ def run():
         shortest = sorted(mp3s, key=len)[:1]  # to spare the disk
         many = [texts[row % len(texts)] for row in range(10 * CLIPS)]
         sizes = {"few": many[:CLIPS], "many": many}
-        folders = {name: write_shards(folder / name, shortest, rows) for name, rows in sizes.items()}
+        folders = {
+            name: write_shards(folder / name, shortest, rows) for name, rows in sizes.items()
+        }
         reading = race({n: lambda n=n: read_afresh(folders[n]) for n in folders}, rounds=3)
         before = pa.total_allocated_bytes()
         tracemalloc.start()
@@ -134,11 +136,16 @@ def run():
         share = 100 * held / sum(len(mp3s[row % len(mp3s)]) for row in range(len(corpus)))
 
     name = f"read and prepare {CLIPS:,} MP3s in tars, against"
-    yield Result(f"{name} loose files", seconds["tars"], seconds["loose"], judged="cost", at_most=1.1)
+    yield Result(
+        f"{name} loose files", seconds["tars"], seconds["loose"], judged="cost", at_most=1.1
+    )
     peer = seconds.get("webdataset")
     note = "the peer saves nothing" if peer else "webdataset or librosa is not installed"
     yield Result(f"{name} WebDataset", peer and seconds["tars"], peer, at_least=1, note=note)
     name, note = "read ten times the members of tars", "linear is 10"
     yield Result(name, reading["many"], reading["few"], judged="cost", at_most=12, note=note)
-    name, note = "memory for reading tars, as a share of their audio", "Python's peak, and the table"
+    name, note = (
+        "memory for reading tars, as a share of their audio",
+        "Python's peak, and the table",
+    )
     yield Result(name, share, unit="%", judged="value", at_most=10, note=note)

@@ -181,6 +181,18 @@ def test_columns_that_may_be_times_are_a_warning(make, content):
     holds(tk.read_corpus(path, **advised(warned[0].message)[0]), start=[0.5, 2], end=[1.5, 3])
 
 
+@pytest.mark.parametrize(
+    "names, first, second",
+    [
+        ("from;to", "0:00;0:01.5", "01:00:02,000;01:00:03,250"),
+        ("start_ms;duration_ms", "0;1500", "3602000;1250"),
+    ],
+)
+def test_times_as_clocks_or_lengths(make, names, first, second):
+    path = make("list.csv", f"path;text;{names}\nt.wav;One.;{first}\nt.wav;Two.;{second}")
+    holds(tk.read_corpus(path), start=[0, 3602], end=[1.5, 3603.25])
+
+
 def test_samples_are_not_taken_for_seconds(make):
     path = make("a.csv", "id,wav,text,begin,stop\na,t.wav,x,0,16000\nb,t.wav,y,16000,48000")
     with pytest.warns(UserWarning, match="do not look like seconds"):
@@ -198,6 +210,29 @@ def test_advice_on_encodings_and_bad_rows_works(make):
         tk.read_corpus(path)
     with pytest.warns(UserWarning, match="left out: 1"):
         holds(tk.read_corpus(path, **advised(caught.value)[0]), id=["a", "c"])
+
+
+@pytest.mark.parametrize(
+    "change", [{"end": [0.5, None]}, {"text": ["a|b", "c"]}, {"id": ["con", "b"]}]
+)
+def test_advice_of_the_writers_works(make, tmp_path, change):
+    corpus = tk.Corpus({"audio": [make("a.wav"), make("b.wav")], "text": ["One.", "Two."]})
+    corpus = corpus.with_columns(**change)
+    with pytest.raises(tk.DataError) as caught:
+        corpus.write(tmp_path / "out", format="filelist")
+    copy = tk.read_corpus(corpus.write(tmp_path / "out", **advised(caught.value)[-1]))
+    assert list(copy) == list(corpus)
+
+
+def test_advice_on_rates_and_formats_works(make, tmp_path):
+    mixed = tk.Corpus({"audio": [make("in/a.wav"), make("in/b.wav", rate=9000)], "text": "One."})
+    with pytest.raises(tk.DataError, match="Pass sample_rate="):
+        mixed.export(tmp_path / "out")
+    assert mixed.export(tmp_path / "out", sample_rate=8000).load_audio(1)[1] == 8000
+    path = make("in/prompts.dat", "a|One.")
+    with pytest.raises(tk.DataError, match="or its manifest, with format="):
+        tk.read_corpus(path.parent)
+    holds(tk.read_corpus(path, format="filelist"), audio=[mixed[0]["audio"]])
 
 
 def test_advice_on_names_that_the_file_lacks_works(make):

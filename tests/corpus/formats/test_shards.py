@@ -2,13 +2,12 @@
 
 import io
 import json
-import multiprocessing
 import shutil
 import tarfile
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+import soundfile
 
 import ttskit as tk
 from tests.corpus.formats.conftest import advised
@@ -48,6 +47,12 @@ def shards(loose, tmp_path):
     return tmp_path / "shards"
 
 
+def parts(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from parts(child)
+
+
 def assert_same_mels(corpus, loose, folder, **options):
     ours, theirs = tk.prepare(corpus, folder / "a", **options), tk.prepare(loose, folder / "b")
     assert len(ours) == len(theirs) == 3
@@ -65,9 +70,14 @@ def test_webdataset_gives_the_mels_of_the_loose_files(shards, loose, tmp_path):
     assert_same_mels(corpus, loose, tmp_path)
 
 
-def test_another_process_reads_the_shards(shards, loose, tmp_path):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-        assert_same_mels(tk.read_corpus(shards), loose, tmp_path, executor=executor)
+def test_a_dask_worker_reads_the_shards(shards, loose, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        assert_same_mels(tk.read_corpus(shards), loose, tmp_path, executor=client.get_executor())
 
 
 def test_audit_explore_and_export_work_on_shards(shards, loose, tmp_path):
@@ -78,7 +88,10 @@ def test_audit_explore_and_export_work_on_shards(shards, loose, tmp_path):
     exported = corpus.export(tmp_path / "out")
     np.testing.assert_array_equal(exported.load_audio(2)[0], loose.load_audio(2)[0])
     pytest.importorskip("ipywidgets")
-    tk.explore(corpus)
+    widget = tk.explore(corpus, review=tmp_path / "review.json").widget
+    (player,) = (part for part in parts(widget) if type(part).__name__ == "Audio")
+    heard = soundfile.info(io.BytesIO(player.value)).duration
+    assert heard == pytest.approx(loose["seconds"][0], abs=0.1)
 
 
 def test_lhotse_shar_gives_the_mels_of_the_loose_files(loose, tmp_path):
@@ -108,7 +121,7 @@ def test_lhotse_shar_gives_the_mels_of_the_loose_files(loose, tmp_path):
 def test_shar_segments_channels_and_gaps(tmp_path):
     lhotse = pytest.importorskip("lhotse")
     ramp = np.arange(8000) / 2**15
-    pytest.importorskip("soundfile").write(tmp_path / "r.wav", np.stack([ramp, -ramp], 1), 8000)
+    soundfile.write(tmp_path / "r.wav", np.stack([ramp, -ramp], 1), 8000)
     cut = lhotse.Recording.from_file(tmp_path / "r.wav").to_cut().truncate(offset=0.25)
     said = lhotse.SupervisionSegment("a", "r", 0.25, 0.25, channel=1, text="One.")
     cut = lhotse.fastcopy(cut, supervisions=[said])

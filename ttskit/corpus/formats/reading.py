@@ -178,8 +178,8 @@ class Reading:
         if not times:
             return {}
         names = used | times
-        span = [to_seconds(given[names[role]]) for role in ("start", "end") if role in names]
-        lengths = span[-1] - span[0]
+        span = {role: to_seconds(given[names[role]]) for role in TIMES if role in names}
+        lengths = span["end"] - span["start"] if "end" in span else span.get("seconds", 0)
         if np.mean(lengths > 200) > 0.5 and not plain(names["start"]).endswith("_ms"):
             advice = "They do not look like seconds: convert them, and name them start and end"
         elif sure:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus.formats.paths import EXTENSION, spread
+from ttskit.corpus.formats.paths import EXTENSION, mend, spread
 from ttskit.corpus.table import pc
 
 # Each column, and its other names in files, as `plain` spells them.
@@ -31,6 +31,7 @@ ALIASES = {
 _TIME = r"(seg_|segment_|time_|t_?)?({})(_?(time|at))?(_?(s|secs?|seconds|ms|samples?))?"
 _START = re.compile(_TIME.format("start|begin|beg|from|onset|tmin|xmin"))
 _END = re.compile(_TIME.format("end|stop|to|finish|offset|tmax|xmax"))
+_LENGTH = re.compile(_TIME.format("dur|duration|len|length"))
 # Labels that are not speakers.
 _LABELS = {
     "language": "(ar|cs|da|de|el|en|es|fa|fi|fr|hi|hu|id|it|ja|jp|ko|kr|nl|pl|pt|ro|ru|sv|sw|th|tr"
@@ -57,11 +58,18 @@ def trim(values: Any) -> Any:
     return pc.utf8_trim_whitespace(whole)
 
 
+def _read_clock(time: str) -> str:
+    parts = reversed(time.replace(",", ".").split(":"))
+    return f"{sum(float(part) * 60**i for i, part in enumerate(parts)):.6f}"
+
+
 def to_seconds(values: Any) -> np.ndarray:
     """Return times as floats: NaN where there is none, and -1 for what is not a number."""
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
     text = trim(values)
+    clock = pc.match_substring_regex(text, r"^(\d+:)?\d+:\d\d([.,]\d+)?$")
+    text = mend(text, clock, _read_clock)
     # "1,234" may be a thousand, unless another value shows that the comma is a decimal mark.
     if pc.any(pc.match_substring_regex(text, r"^(0,\d+|\d+,(\d\d?|\d{4,}))$")).as_py():
         text = pc.replace_substring(text, ",", ".")
@@ -81,20 +89,26 @@ def _ascend(first: Any, last: Any) -> bool:
 
 
 def find_times(given: Mapping[str, Any], used: Mapping[str, str]) -> tuple[dict[str, str], bool]:
-    """Return unused columns that look like a segment's `start` or `end`, and if that is sure.
+    """Return unused columns that look like a segment's times, and if that is sure.
 
     It is sure where their names say so and rows share a recording, which cut clips never do.
     """
     free = [n for n in given if n not in used.values() and not pa.types.is_nested(given[n].type)]
-    first, last = (next((n for n in free if p.fullmatch(plain(n))), "") for p in (_START, _END))
+
+    def named(pattern: re.Pattern[str]) -> str:
+        names = (name for name in free if pattern.fullmatch(plain(name)))
+        return next((name for name in names if (to_seconds(given[name]) >= 0).any()), "")
+
+    first, ended = named(_START), not used.keys().isdisjoint(("end", "seconds"))
     if plain(first) == "onset" and plain(used.get("start", "")) == "offset":
         return {"start": first, "end": used["start"]}, True
     if "start" in used:
-        return ({"end": last} if last and used.keys().isdisjoint(("end", "seconds")) else {}), True
+        return ({"end": last} if not ended and (last := named(_END)) else {}), True
     audio = given[used.get("audio") or used["id"]]
-    if first and (to_seconds(given[first]) >= 0).any():
-        ends = {"end": last} if last and "end" not in used else {}
-        return {"start": first} | ends, repeats(audio)
+    if first:
+        rest = {role: named(p) for role, p in [("end", _END), ("seconds", _LENGTH)]}
+        rest = {role: name for role, name in rest.items() if name and role not in used}
+        return {"start": first} | rest, (ended or bool(rest)) and repeats(audio)
     numbers = [n for n in free if re.match("u?int|float|double", str(given[n].type))]
     pairs = [(a, b) for a, b in pairwise(numbers) if _ascend(given[a], given[b])]
     return (dict(zip(("start", "end"), pairs[0])) if pairs and repeats(audio) else {}), False
