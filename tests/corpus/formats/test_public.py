@@ -175,10 +175,9 @@ def test_lhotse_finds_the_same_clips(make, tmp_path, format):
     assert set(zip(corpus["audio"], corpus["text"])) == theirs
 
 
-def test_a_common_name_alone_makes_no_layout(make, tmp_path):
-    audio = str(make("wavs/a.wav"))
-    make("transcripts.txt", "a\tOne.\n")
-    assert (tk.read_corpus(tmp_path)[0]["audio"], tk.read_corpus(tmp_path)[0]["speaker"]) == (
-        audio,
-        "",
-    )
+@pytest.mark.parametrize("id, speaker", [("a", ""), ("1_2_3", "1")])
+def test_a_common_name_alone_moves_no_audio(make, tmp_path, id, speaker):
+    audio = str(make(f"wavs/{id}.wav"))
+    make("transcripts.txt", f"{id}\tOne.\n")
+    (row,) = tk.read_corpus(tmp_path)
+    assert (row["audio"], row["speaker"]) == (audio, speaker)

@@ -29,11 +29,12 @@ def pairs(corpus):
         'a\tHe said, "café".\nb\tTwo; three.\n',
         'a\t"He said, ""café""."\nb\tTwo; three.\n',
         'a,"He said, ""café""."\nb,Two; three.\n',
+        'sep=,\na,"He said, ""café""."\nb,Two; three.\n',
         'sep=;\n"File Name";"TRANSCRIPT";;\na.wav;"He said, ""café"".";;\nb;"Two; three.";;\n;;;',
         'Takes,,\nsentence, path\n"He said, ""café"".", wavs/a.wav\nTwo; three., wavs/b.wav\n',
         'id|text\na|He said, "café".\nb|Two; three.'.encode("utf-16"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_files_as_people_save_them(make, tmp_path, content):
     audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]

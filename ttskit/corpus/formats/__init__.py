@@ -81,9 +81,9 @@ def _search_below(folder: Path, reading: Reading, top: list[Path]) -> tuple[str,
     found = [path for path in top if not _matches(path, _ASIDE)]
     found = found or [path for path in files if _matches(path, _MAIN) and detect(path)]
     # JSON beside the audio gives way to a manifest, and may be one: `talk.json` for `talk.wav`.
-    if sidecars and records.is_sidecar(sidecars[0], reading):
-        if not (found := sorted(set(found) - set(sidecars))):
-            return "folder", [folder]
+    described = bool(sidecars) and records.is_sidecar(sidecars[0], reading)
+    if described and not (found := sorted(set(found) - set(sidecars))):
+        return "folder", [folder]
     return "", found or archives[:1]
 
 

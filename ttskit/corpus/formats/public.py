@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,8 @@ from ttskit.corpus.formats.reading import Reading, columns_of
 from ttskit.corpus.table import pc
 from ttskit.files import read_lines
 
-_MLS_LANGUAGES = {
-    "dutch": "nl",
-    "english": "en",
-    "french": "fr",
-    "german": "de",
-    "italian": "it",
-    "polish": "pl",
-    "portuguese": "pt",
-    "spanish": "es",
-}
+_MLS_LANGUAGES = {"dutch": "nl", "english": "en", "french": "fr", "german": "de"}
+_MLS_LANGUAGES |= {"italian": "it", "polish": "pl", "portuguese": "pt", "spanish": "es"}
 _BOOK = r"/(?:by_book|[a-z]{2}_[A-Z]{2})/(female|male|mix)/(?:([^/]+)/)?[^/]+/metadata\.csv$"
 
 
@@ -52,7 +45,8 @@ def read_mls(path: Path, reading: Reading) -> pa.Table:
     """Read `SPEAKER_BOOK_CLIP<tab>text`, with the audio in `audio/SPEAKER/BOOK/`."""
     return _with(
         _read_list(path, reading),
-        audio=_sub("audio", r"^(\d+)_(\d+)_", r"audio/\1/\2/\0"),
+        audio=any(path.parent.glob("audio/*/*/*"))
+        and _sub("audio", r"^(\d+)_(\d+)_", r"audio/\1/\2/\0"),
         speaker=_sub("audio", "_.*", ""),
         language=_MLS_LANGUAGES.get(_found("/mls_([a-z]+)", path)),
     )
@@ -62,7 +56,7 @@ def read_aishell3(path: Path, reading: Reading) -> pa.Table:
     """Read `FILE<tab>text`, where each character is followed by its pinyin."""
     return _with(
         _read_list(path, reading),
-        audio=_sub("audio", "^.{7}", r"wav/\0/\0"),
+        audio=any(path.parent.glob("wav/*/*")) and _sub("audio", "^.{7}", r"wav/\0/\0"),
         speaker=_sub("audio", "^(.{7}).*", r"\1"),
         text=_sub("text", r"(\S+)\s+\S+\s*", r"\1"),
         pinyin=_sub("text", r"\S+\s+(\S+)", r"\1"),
@@ -106,8 +100,8 @@ def read_hifitts(path: Path, reading: Reading) -> pa.Table:
 
 # Format: (how its lists' paths end, how they begin if the name is a common one, the reader).
 LAYOUTS = {
-    "mls": (r"/transcripts\.txt$", r"\d+_\d+_\d+\t", read_mls),
-    "aishell3": (r"/content\.txt$", r"SSB\d+\.wav\t", read_aishell3),
+    "mls": (r"/transcripts\.(?i:txt)$", r"\d+_\d+_\d+\b", read_mls),
+    "aishell3": (r"/content\.(?i:txt)$", r"SSB\d+\b", read_aishell3),
     "cmu_arctic": (r"/txt\.done\.data$", "", read_arctic),
     "jsut": (r"/transcript_utf8\.txt$", "", read_jsut),
     "m_ailabs": (_BOOK, "", read_m_ailabs),
@@ -120,7 +114,7 @@ def recognise(path: Path, reading: Reading) -> str:
     """Return the public layout that a file is a list of, or ""."""
     for name, (ending, start, _) in LAYOUTS.items() if _ANY.search(path.as_posix()) else ():
         if re.search(ending, path.as_posix()) and reading.format in (None, name):
-            lines = (line for _, line in read_lines(path, encoding=reading.encoding) if line)
-            if reading.format or re.match(start, next(lines, "")):
+            lines = islice(read_lines(path, encoding=reading.encoding), 5)
+            if reading.format or any(re.match(start, line.lstrip('" ')) for _, line in lines):
                 return name
     return ""

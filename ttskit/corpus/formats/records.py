@@ -77,7 +77,7 @@ def _read_object(path: Path, reading: Reading) -> pa.Table | None:
     paths = (re.search(EXTENSION, value) for value in values if isinstance(value, str))
     if len(values) == 1 and isinstance(values[0], list):
         records = values[0]
-    elif reading.match(whole) or len(set(map(type, values))) != 1 or any(paths):
+    elif reading.match(whole) or len(set(map(type, values)) - {type(None)}) != 1 or any(paths):
         records = [whole]
     else:  # as pairs, since a dict would drop a repeated key
         keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]

@@ -223,7 +223,7 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
         if i < audio and "id" not in names and _names_files(columns[i], columns[audio]):
             names[i] = "id"
         elif "speaker" not in names and 2 * len(cells[i]) >= min(len(columns[i]), _SAMPLE):
-            few = len(cells[i]) < 20 and kinds[i] in ("word", "integer", "gender") and i > audio
+            few = len(cells[i]) < 100 and kinds[i] in ("word", "integer", "gender") and i > audio
             counts = kinds[i] == "integer" and _measures(columns[i], columns[text])
             if (few or len(set(cells[i])) < len(cells[i])) and not counts and i not in varied:
                 names[i] = "speaker"

@@ -222,6 +222,8 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
         raise DataError(f"{path} has {needed} columns. Name each, such as columns={longer}.")
     if names:
         width = needed = len(names)
+    if sample and sample[0][1][0] == "sep=" and not first:  # Excel's note of the separator
+        del sample[0]
     for line, row in sample[: max(first - 1, 0)]:  # a title is shorter than a row
         if sum(map(bool, row)) >= width:
             reading.reject(path, line, "it stands above the header. Move it down, or remove it.")
