@@ -299,6 +299,8 @@ def test_clips_in_folders_that_the_list_does_not_name(make, tmp_path):
         tk.read_corpus(path).load_audio(0)
     corpus = tk.read_corpus(path, root=tmp_path / "disk")
     assert corpus["audio"].tolist()[:2] == audio and not os.path.exists(corpus[2]["audio"])
+    with pytest.raises(tk.DataError, match="cannot hold the audio"):  # its loaders would not look
+        corpus[:2].write(tmp_path / "disk", format="ljspeech")
 
 
 @pytest.mark.parametrize("more", [{}, {"audio_filepath": "other.wav"}, {"id": "a"}])

@@ -30,6 +30,7 @@ def listed(*columns, separator="|"):
             "a|At 9.|At nine.\nb|Two.|\nc|Three.|",
             {"text": ["At nine.", "Two.", "Three."], "speaker": [""] * 3},
         ),
+        ("a|At 9.|At nine.\nb|Two.|\nc|Three.|\nd|Four.|", {"speaker": [""] * 4}),
         ("a|1455.|fourteen fifty-five.\nb|Two.|", {"text": ["fourteen fifty-five.", "Two."]}),
         (
             listed("abc", TEXTS, ["Angry", "Neutral", "Angry"]),

@@ -221,6 +221,17 @@ def test_a_compressed_tar_says_to_unpack_it(tmp_path, tone, name, mode):
     assert tk.read_corpus(tmp_path)[0]["audio"] == str(tmp_path / "a.wav")
 
 
+def test_no_shard_of_a_folder_is_passed_over(make, tmp_path, tone):
+    make("sample.wav")
+    for id in "ab":
+        pack(tmp_path / f"{id}.tar", {f"{id}.wav": tone, f"{id}.txt": "One."})
+    pack(tmp_path / "b.tar.gz", {}, "w:gz")  # what b.tar was decompressed from
+    assert tk.read_corpus(tmp_path)["id"].tolist() == ["a", "b"]
+    pack(tmp_path / "c.tar.gz", {}, "w:gz")
+    with pytest.raises(tk.DataError, match="c.tar.gz.*compressed"):
+        tk.read_corpus(tmp_path)
+
+
 def test_the_archive_of_a_corpus_says_to_unpack_it(tmp_path, tone):
     path = pack(tmp_path / "lj.tar", {"LJ/metadata.csv": "a|One.", "LJ/wavs/a.wav": tone})
     with pytest.raises(tk.DataError, match="unpack it and pass the folder"):

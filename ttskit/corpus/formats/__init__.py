@@ -70,21 +70,22 @@ def _search_below(folder: Path, reading: Reading, top: list[Path]) -> tuple[str,
             return name, parts
     clips = list(filter(is_audio, files))
     archives = [path for path in files if _matches(path, READERS["webdataset"][0])]
-    tars = [path for path in archives if path.suffix.lower() == ".tar"]
+    tars = {path for path in archives if path.suffix.lower() == ".tar"}
+    archives = [path for path in archives if path.with_suffix("") not in tars]  # decompressed
     if format == "webdataset" or (tars and not clips and not format):
-        return "webdataset", tars or archives
-    sidecars = (
-        [] if format else [Path(file) for c in clips for file in folders.find_sidecars(c)[:1]]
-    )
-    if any(path.suffix != ".json" for path in sidecars):
-        return "folder", [folder]
+        return "webdataset", archives
+    sidecars = []
+    for clip in () if format else clips:
+        sidecars += map(Path, folders.find_sidecars(clip)[:1])
+        if sidecars and sidecars[-1].suffix != ".json":
+            return "folder", [folder]
     found = [path for path in top if not _matches(path, _ASIDE)]
     found = found or [path for path in files if _matches(path, _MAIN) and detect(path)]
     # JSON beside the audio gives way to a manifest, and may be one: `talk.json` for `talk.wav`.
     described = bool(sidecars) and records.is_sidecar(sidecars[0], reading)
     if described and not (found := sorted(set(found) - set(sidecars))):
         return "folder", [folder]
-    return "", found or archives[:1]
+    return ("", found) if found else ("webdataset", archives)
 
 
 def _search(folder: Path, reading: Reading) -> tuple[str, list[Path]]:

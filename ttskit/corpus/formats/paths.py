@@ -95,14 +95,14 @@ def _stem(name: str) -> str:
     return nfc(re.sub(EXTENSION, "", name[name.rfind("/") + 1 :]))
 
 
-def _search(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path, str]:
+def _search(listed: Any, folder: Path, root: Path | None, flat: bool) -> tuple[Any, Path, str]:
     """Return the paths, their folder and the prefix that it replaces.
 
     If most of a sample is missing, the corpus may be partly there, or lie in subfolders that the
     list does not name. Only then are the files listed, and matched by their names.
     """
     base, prefix, share = _find_base(listed, folder, root)
-    if share >= 0.5 or (not root and "/" in listed[0].as_py()):
+    if share >= 0.5 or flat or (not root and "/" in listed[0].as_py()):
         return listed, base, prefix
     homes = [root] if root else [folder / name for name in AUDIO_FOLDERS]
     files = [path for home in homes for path in walk(home) if is_audio(path)]
@@ -148,9 +148,12 @@ def _normalize(source: str) -> str:
     return source if re.match(URL, source) else os.path.normpath(file) + source[len(file) :]
 
 
-def locate(listed: Any, folder: Path, root: Path | None) -> tuple[Any, Path]:
-    """Return absolute paths, and the folder that relative ones turned out to start from."""
-    listed, base, prefix = _search(listed, folder, root)
+def locate(listed: Any, folder: Path, root: Path | None, flat: bool) -> tuple[Any, Path]:
+    """Return absolute paths, and the folder that relative ones turned out to start from.
+
+    `flat` says that the layout has no subfolders to search.
+    """
+    listed, base, prefix = _search(listed, folder, root, flat)
     if prefix:
         rest = pc.utf8_slice_codeunits(listed, len(prefix))
         listed = pc.if_else(pc.starts_with(listed, prefix), rest, listed)

@@ -202,7 +202,7 @@ class Reading:
         if "_id_from" not in columns and columns:
             listed = trim(columns.get("audio", columns.get("id")))  # with its accents as they are
             listed = pc.replace_substring(listed, "\\", "/")
-            paths, base = locate(listed, folder, root)
+            paths, base = locate(listed, folder, root, flat=self.format == "ljspeech")
             if "audio" not in columns or "id" not in columns:
                 columns.pop("id", None)
                 columns["_id_from"] = listed if alone else paths
