@@ -74,7 +74,7 @@ def _search_below(folder: Path, reading: Reading, top: list[Path]) -> tuple[str,
     archives = [path for path in archives if path.with_suffix("") not in tars]  # decompressed
     if format == "webdataset" or (tars and not clips and not format):
         return "webdataset", archives
-    sidecars = []
+    sidecars: list[Path] = []
     for clip in () if format else clips:
         sidecars += map(Path, folders.find_sidecars(clip)[:1])
         if sidecars and sidecars[-1].suffix != ".json":
