@@ -65,6 +65,8 @@ def _read_object(path: Path, reading: Reading) -> pa.Table | None:
 
     It is a record, or holds a list of them, or maps each path or id to a text or a record.
     """
+    if {".jsonl", ".ndjson"} & set(path.suffixes):
+        return None
     lines = (line.strip() for _, line in read_lines(path, encoding=reading.encoding))
     first, second, *_ = *islice(filter(None, lines), 2), "", ""
     if not first.startswith("{") or second.startswith("{") or (second and first.endswith("}")):
