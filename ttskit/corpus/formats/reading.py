@@ -178,8 +178,8 @@ class Reading:
         if not times:
             return {}
         names = used | times
-        span = [to_seconds(given[names[role]]) for role in ("start", "end") if role in names]
-        lengths = span[-1] - span[0]
+        span = {role: to_seconds(given[names[role]]) for role in TIMES if role in names}
+        lengths = span["end"] - span["start"] if "end" in span else span.get("seconds", 0)
         if np.mean(lengths > 200) > 0.5 and not plain(names["start"]).endswith("_ms"):
             advice = "They do not look like seconds: convert them, and name them start and end"
         elif sure:
@@ -202,7 +202,7 @@ class Reading:
         if "_id_from" not in columns and columns:
             listed = trim(columns.get("audio", columns.get("id")))  # with its accents as they are
             listed = pc.replace_substring(listed, "\\", "/")
-            paths, base = locate(listed, folder, root)
+            paths, base = locate(listed, folder, root, flat=self.format == "ljspeech")
             if "audio" not in columns or "id" not in columns:
                 columns.pop("id", None)
                 columns["_id_from"] = listed if alone else paths
