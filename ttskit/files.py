@@ -25,6 +25,7 @@ MAX_LINE = 2**24  # characters
 MAX_TEXT = 2**28  # characters of a file that must be held whole, such as a JSON array
 MAX_UNPACKED = 2**31  # bytes inside a gzip file
 URL = r"^[A-Za-z][A-Za-z0-9+.-]+://?"  # pathlib leaves one of the two slashes
+UTF8 = "utf-8"  # for readers with no encoding= option, whose errors must not advise one
 _BLOCK = 2**18  # characters
 _UNDECODABLE = "\udcff"  # stands for bad bytes, so that their line can be named
 _MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
@@ -70,7 +71,7 @@ def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple
                         measured = _refuse_bomb(path, binary.tell(), raw.tell())
                     # Files joined with `cat` keep a byte-order mark at the start of each part.
                     text = (text + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
-                    _check_text(text, path, number, name.upper())
+                    _check_text(text, path, number, name.upper(), advise=encoding != UTF8)
                     if text:
                         yield number, text.removesuffix("\n")
                     number += text.count("\n")
@@ -97,15 +98,15 @@ def _refuse_bomb(path: StrPath, unpacked: int, packed: int) -> bool:
     return True
 
 
-def _check_text(text: str, path: StrPath, number: int, encoding: str) -> None:
+def _check_text(text: str, path: StrPath, number: int, encoding: str, advise: bool) -> None:
     def refuse(at: int, cause: str) -> None:
         _refuse(path, number + text.count("\n", 0, at), cause)
 
     if (at := text.find(_UNDECODABLE)) >= 0:
-        fix = "pass its encoding: likely encoding='cp1252' for Western text saved on Windows"
-        refuse(at, f"not {encoding}. Save it as UTF-8, or {fix}.")
+        other = ", or pass its encoding: likely encoding='cp1252' for Western text saved on Windows"
+        refuse(at, f"not {encoding}. Save it as UTF-8{other if advise else ''}.")
     if (at := text.find("\0")) >= 0:
-        fix = "pass the file's encoding: likely encoding='utf-16-le'"
+        fix = "pass its encoding: likely encoding='utf-16-le'" if advise else "save it as UTF-8"
         refuse(at, f"holds a zero byte, so it is not {encoding} text. Remove it, or {fix}.")
     if len(text) - (at := text.rfind("\n", 0, _BLOCK) + 1) > MAX_LINE + text.endswith("\n"):
         refuse(at, f"longer than {MAX_LINE:,} characters, the limit. Put one record on each line.")

@@ -98,7 +98,7 @@ def read_afresh(folder):
 
 def run():
     texts, samples = ljspeech()
-    mp3s = list(encode_mp3s(samples[:100]))  # encoding is slow, and neither side keeps a decode
+    mp3s = list(encode_mp3s(samples[:100] // 2))  # 3 s on average; no side keeps a decode
     with tempfile.TemporaryDirectory() as temporary:
         folder, counter, last = Path(temporary), itertools.count(), {}
         (folder / "loose").mkdir()

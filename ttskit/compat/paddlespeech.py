@@ -11,7 +11,7 @@ import torch
 
 from ttskit.checkpoints import average, load_tensors
 from ttskit.errors import DataError
-from ttskit.files import StrPath, read_lines
+from ttskit.files import UTF8, StrPath, read_lines
 
 __all__ = [
     "Q_from_tokens", "avg_models", "exit_if_not_exist", "get_latest_file", "is_exist",
@@ -93,7 +93,7 @@ def read_map_file(
     """Return `(key2val, val2key)` for lines of a key and its values. The last line wins."""
     os.stat(map_file)  # scripts expect a FileNotFoundError
     key2val, last = {}, {}
-    for number, line in read_lines(map_file):
+    for number, line in read_lines(map_file, encoding=UTF8):
         if not (words := line.split()):
             continue
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ttskit.corpus.exporting import export
 from ttskit.corpus.formats import read, writers
@@ -63,7 +64,7 @@ class Corpus(Utterances):
 
 
 def read_corpus(
-    path: StrPath | Iterable[StrPath],
+    path: StrPath | Iterable[StrPath] | Any,
     *,
     format: str | None = None,
     errors: str = "raise",

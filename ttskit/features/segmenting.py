@@ -14,8 +14,7 @@ import numpy as np
 from ttskit.corpus import Corpus, Skipped, cutting
 from ttskit.corpus.cutting import Piece, Sounds
 from ttskit.corpus.decoding import Span, map_clips
-from ttskit.corpus.formats.folders import is_audio, walk
-from ttskit.corpus.formats.paths import nfc
+from ttskit.corpus.formats.paths import is_audio, nfc, walk
 from ttskit.corpus.subtitles import Cue, parse_cues, place_cues
 from ttskit.corpus.table import at_row, spans_of, with_provenance
 from ttskit.errors import DataError

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
-from ttskit.files import StrPath, file_lock, local_path, read_text, write_atomic
+from ttskit.files import UTF8, StrPath, file_lock, local_path, read_text, write_atomic
 from ttskit.quality.report import Report
 
 _HEADER = {"format": "ttskit review", "version": 1}
@@ -61,7 +61,7 @@ class Review:
     def _read(self) -> dict[str, dict[str, str]]:
         if not self.path.exists():
             return {}
-        text = read_text(self.path)
+        text = read_text(self.path, encoding=UTF8)
         try:
             saved = json.loads(text)
         except (ValueError, RecursionError) as error:

@@ -12,21 +12,22 @@ from ttskit.store.shards import MANIFEST
 from ttskit.store.store import open_store
 from ttskit.store.writing import LOCK, sweep
 
-_HASH = "[0-9a-f]" * 12
+_HEX = "[0-9a-f]"
+_OTHERS = {"heard": "what recognisers heard", "datasets": "Hugging Face datasets, as Parquet"}
 
 
 def cached_folders() -> list[Path]:
     """Return the folders that `prepare` has made in the cache, and nothing else that lies there."""
-    return sorted(cache_folder().glob(f"{_HASH}/{_HASH}"))
+    return sorted(cache_folder().glob(f"{_HEX * 12}/{_HEX * 12}"))
 
 
 def describe_cache() -> str:
     """Return a line for each store, and the size of the whole, in which shared files count once."""
     lines, sizes = [], dict[tuple[int, int], int]()
-    for folder in [*cached_folders(), cache_folder() / "heard"]:
+    for folder in [*cached_folders(), *(cache_folder() / name for name in _OTHERS)]:
         files = [path.stat() for path in folder.rglob("[!.]*") if path.is_file()]
         sizes |= {(status.st_dev, status.st_ino): status.st_size for status in files}
-        what = "what recognisers heard" if folder.name == "heard" else "unfinished"
+        what = _OTHERS.get(folder.name, "unfinished")
         with contextlib.suppress(DataError):
             store = open_store(folder)
             what = f"{store!r} {' '.join(store.recipe['extractors'])}, from {store[0]['audio']}"
@@ -46,5 +47,8 @@ def clear_cache() -> list[Path]:
                 sweep(folder, None)
         except Timeout:
             busy.append(folder)
-    shutil.rmtree(cache_folder() / "heard", ignore_errors=True)
+    # Only names that the kit gives, since TTSKIT_CACHE may be a folder with other things in it.
+    for pattern in (f"heard/{_HEX * 2}", f"datasets/{_HEX * 16}"):
+        for folder in cache_folder().glob(pattern):
+            shutil.rmtree(folder, ignore_errors=True)
     return busy

@@ -147,3 +147,12 @@ def test_damage_gives_phones_or_a_data_error(save, splices):
 def test_long_runs_are_refused(save, piece):
     with pytest.raises(DataError):
         read_textgrid(save(piece * 200_001))
+
+
+def test_the_advice_for_a_latin_1_file_works(tmp_path):
+    text, path = textgrid([(0, 1, "é")]), tmp_path / "a.TextGrid"
+    path.write_bytes(text.encode("latin-1"))
+    with pytest.raises(DataError, match=r"line \d+: not UTF-8. Save it as UTF-8.$"):
+        read_textgrid(path)
+    path.write_bytes(text.encode())
+    assert read_textgrid(path)["phones"][0].label == "é"

@@ -18,7 +18,7 @@ from ttskit.compat.speechbrain._batching import (
 )
 from ttskit.compat.speechbrain._pipeline import DynamicItemDataset, provides, takes
 from ttskit.errors import DataError
-from ttskit.files import StrPath, read_lines
+from ttskit.files import UTF8, StrPath, read_lines
 
 __all__ = [
     "DynamicItemDataset", "EndlessDynBatchIterable", "EndlessDynamicLMData", "PaddedBatch",
@@ -43,7 +43,7 @@ def construct_static_lm_data(
     textfile: StrPath, tokenizer: Any, bos: int, eos: int
 ) -> DynamicItemDataset:
     """Return a dataset of `id`, `tokens_eos` and `tokens_bos`, with an item for every line."""
-    lines = read_lines(textfile)
+    lines = read_lines(textfile, encoding=UTF8)
     data = {str(n - 1): {"tokens": _encode(line, tokenizer, bos, eos)} for n, line in lines}
     return DynamicItemDataset(data, [to_eos_bos], ["id", "tokens_eos", "tokens_bos"])
 
@@ -103,7 +103,9 @@ class EndlessDynamicLMData(IterableDataset[Any]):
         dynamic_bucketed_batch((), **self.dynbatch_kwargs)  # checks the options
 
     def _read(self, worker: int, workers: int) -> Iterator[dict[str, torch.Tensor]]:
-        for _, line in itertools.islice(read_lines(self.textfile), worker, None, workers):
+        for _, line in itertools.islice(
+            read_lines(self.textfile, encoding=UTF8), worker, None, workers
+        ):
             tokens = _encode(line, self.tokenizer, self.bos, self.eos)
             yield dict(zip(to_eos_bos.provides, to_eos_bos(tokens)))
 

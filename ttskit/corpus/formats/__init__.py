@@ -44,7 +44,11 @@ _CHAPTERS = ("librispeech", "libritts")
 _IN_PARTS = (*_CHAPTERS, "parquet")  # many files make one corpus
 _MAIN = "wav.scp metadata.* transcript.txt validated.tsv *cuts*.json* *supervisions*.json*"
 # XTTS and StyleTTS2 keep one corpus in two lists.
-_PAIRS = (("metadata_train.csv", "metadata_eval.csv"), ("train_list.txt", "val_list.txt"))
+_PAIRS = (
+    ("metadata_train.csv", "metadata_eval.csv"),
+    ("train_list.txt", "val_list.txt"),
+    ("train_manifest.json", "val_manifest.json"),
+)
 _SHAR = "cuts.[0-9]*.jsonl"
 _ASIDE = "readme* licen[cs]e* dataset_info*.json"
 

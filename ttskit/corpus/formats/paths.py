@@ -128,7 +128,9 @@ def _spell_as_on_disk(names: Any, base: Path) -> Any:
     def list_folder(folder: str) -> dict[str, str]:
         for spelling in (folder, *(unicodedata.normalize(form, folder) for form in _FORMS)):
             with contextlib.suppress(OSError, ValueError):
-                files = [spelling + name for name in sorted(os.listdir(base / spelling))]
+                # WAV last, so that it wins where several files share a stem.
+                names = sorted(os.listdir(base / spelling), key=lambda n: (n[-4:] == ".wav", n))
+                files = [spelling + name for name in names]
                 stems = {nfc(re.sub(EXTENSION, "", file)): file for file in files}
                 return {nfc(file): file for file in files} | stems  # ".wav" sorts last, and wins
         return {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ttskit.corpus.table import Self, Utterances, origins_of
 from ttskit.errors import DataError
-from ttskit.files import parse_json, read_text, write_atomic
+from ttskit.files import UTF8, parse_json, read_text, write_atomic
 
 FILE = "speakers.map"  # JSON, under a name that is not taken for a manifest's
 
@@ -19,7 +19,7 @@ def _load(folder: Path) -> tuple[dict[str, int], list[str]]:
     """Return each speaker's number, and the names of the manifests that use the numbers."""
     if not (path := folder / FILE).is_file():
         return {}, []
-    saved = parse_json(read_text(path), path)
+    saved = parse_json(read_text(path, encoding=UTF8), path)
     try:
         return {name: int(n) for name, n in saved["speakers"].items()}, list(saved["manifests"])
     except (AttributeError, LookupError, TypeError, ValueError):

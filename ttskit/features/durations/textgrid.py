@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ttskit.errors import DataError
 from ttskit.features.durations.units import PAUSE, join_bytes, units_of
 from ttskit.features.mel import resolve_mel
-from ttskit.files import StrPath, local_path, read_text, write_atomic
+from ttskit.files import UTF8, StrPath, local_path, read_text, write_atomic
 
 SILENCE = "sil"  # the token for an empty label
 # Both forms hold the same strings and free-standing numbers. All else is comment, as in Praat.
@@ -41,7 +41,7 @@ def read_textgrid(path: str | os.PathLike[str]) -> dict[str, list[Interval]]:
 
 def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, list[Interval]], float]:
     """Return the tiers, and the second at which the grid ends."""
-    text = read_text(path)
+    text = read_text(path, encoding=UTF8)
     values = (match for match in _VALUE.finditer(text) if match.lastindex)
 
     def take(kind: type, what: str, *choices: str) -> Any:
