@@ -11,9 +11,18 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ttskit.errors import DataError
-from ttskit.features.codecs import Encodec
+from ttskit.features.codecs import Codec, Encodec
 
-__all__ = ["Encodec", "add_ends", "delay", "flatten", "remove_ends", "undelay", "unflatten"]
+__all__ = [
+    "Codec",
+    "Encodec",
+    "add_ends",
+    "delay",
+    "flatten",
+    "remove_ends",
+    "undelay",
+    "unflatten",
+]
 
 
 def delay(
