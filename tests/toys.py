@@ -25,6 +25,21 @@ def make_items(count=20, seed=0, bands=4, longest=40):
     return items
 
 
+def make_speech(folder, count, speakers=3, seed=0):
+    """Return a store of random text ids below 20, and two codebooks of 16."""
+    rng = np.random.default_rng(seed)
+    items = [
+        {
+            "id": f"c{index}",
+            "speaker": f"s{index % speakers}",
+            "tokens": rng.integers(1, 20, rng.integers(2, 6)),
+            "codes": rng.integers(0, 16, (rng.integers(1, 12), 2)),
+        }
+        for index in range(count)
+    ]
+    return tk.write_store(folder, items)
+
+
 def pad_and_stack(items, pad_to=1, pads=None):
     batch = {}
     for name, value in items[0].items():

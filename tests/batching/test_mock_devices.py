@@ -77,6 +77,17 @@ def test_float16_is_widened_on_the_card(card, tmp_path):
     assert batch["mel"].dtype == torch.float32 and batch["mel"].sum() == 6
 
 
+def test_packed_batches_reach_the_card(card, tmp_path):
+    items = [{"tokens": [n], "codes": [[n]] * n, "mel": np.full((n, 3), n, "f2")} for n in (2, 1)]
+    store, options = tk.write_store(tmp_path, items), {"pack": True, "shuffle": False}
+    [batch] = tk.Loader(store, batch_size=2, device="cuda", **options)
+    assert batch["mel"].dtype == torch.float32 and batch["mel"][..., 0].tolist() == [[2, 2, 1]]
+    options["transform"] = lambda batch, _: batch.for_transformers()
+    [inputs] = tk.Loader(tk.SpeechLMDataset(store), batch_size=2, device="cuda", **options)
+    assert inputs["cu_seq_lens_q"].tolist() == [0, 5, 9] and inputs["max_length_q"] == 5
+    assert set(card.copies) == {("cuda:0", True, True)}
+
+
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 @pytest.mark.parametrize("prefetch", [False, True])
 def test_the_card_is_chosen_at_the_first_batch(card, tmp_path, device, prefetch):

@@ -13,7 +13,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from torch.utils.data import DataLoader
 
 import ttskit as tk
@@ -25,11 +32,6 @@ EVERY_ID = sorted(item["id"] for item in ITEMS)
 
 def wrap(source, layers):
     return wrap(tk.Prefetcher(source, device="cpu", depth=3), layers - 1) if layers else source
-
-
-def take(iterators):
-    """Return the ids of one step, over all ranks."""
-    return [name for iterator in iterators for name in next(iterator)["id"]]
 
 
 @dataclass(eq=False)
@@ -69,8 +71,14 @@ class Loaders(RuleBasedStateMachine):
         loader.load_state_dict(state)
         return loader.epoch, [name for batch in loader for name in batch["id"]]
 
+    def check(self, batch, epoch):
+        assert batch["mel"].shape[0] * batch["mel"].shape[1] <= 130
+
     def step(self, this):
-        (epoch, before), ids = this.start, take(this.iterators)
+        (epoch, before), ids = this.start, []
+        for iterator in this.iterators:
+            self.check(batch := next(iterator), epoch)
+            ids += batch["id"]
         assert not set(ids) & {*before, *this.seen}
         key = epoch, tuple(before), tuple(this.seen), len(this.iterators)
         assert self.steps.setdefault(key, ids) == ids  # the same place gives the same batch
@@ -147,6 +155,32 @@ class Loaders(RuleBasedStateMachine):
         epoch, rest = self.rest_of(states[0])
         assert (epoch, sorted(rest + self.now[1])) == (self.now[0], EVERY_ID)
         assert states == states[:1] * len(states)
+
+
+class PackedPrompts(Loaders):
+    """The same model, where each batch must also hold the prompts of its pass's epoch."""
+
+    data = None  # from the test
+
+    def loader(self, **options):
+        return tk.Loader(
+            self.data, workers=self.workers, pack=True, **options | {"max_frames": 450}
+        )
+
+    def check(self, batch, epoch):
+        self.data.set_epoch(epoch)
+        items = [self.data[int(name[1:])] for name in batch["id"]]
+        self.data.set_epoch(99)  # a loader must not go by this
+        assert batch["prompt_id"] == [item["prompt_id"] for item in items]
+        assert batch["tokens"].tolist() == [[x for item in items for x in item["tokens"]]]
+        assert batch["tokens"].numel() <= 450
+
+
+def test_packed_loaders_with_prompts(tmp_path, monkeypatch):
+    data = tk.SpeechLMDataset(tk.write_store(tmp_path, ITEMS), prompt_by="speaker_id")
+    monkeypatch.setattr(PackedPrompts, "data", data)
+    quick = settings(stateful_step_count=20, max_examples=20)
+    run_state_machine_as_test(PackedPrompts, settings=quick)
 
 
 class Streams(RuleBasedStateMachine):

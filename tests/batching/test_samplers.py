@@ -25,8 +25,8 @@ def spread(count, seed=0):
 
 
 @st.composite
-def cases(draw, weighted=False):
-    """A sampler's arguments, over ties, tiny sets, long tails and every mix of caps."""
+def cases(draw, weighted=False, pack=None):
+    """A sampler's arguments, over ties, tiny sets, long tails every mix of caps, and packing."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     count = draw(st.one_of(st.integers(1, 12), st.integers(13, 400)))
     frames = draw(
@@ -47,6 +47,8 @@ def cases(draw, weighted=False):
     case |= {name: caps[name] for name in draw(st.sets(st.sampled_from(list(caps)), min_size=1))}
     if "max_tokens" not in case and draw(st.booleans()):
         del case["tokens"]
+    if draw(st.booleans() if pack is None else st.just(pack)):
+        case |= {"pack": True, "pad_to": 1}
     if weighted:
         case["weights"] = rng.pareto(1.0, count) * (rng.random(count) < 0.8)
         case["weights"][0] += 0.1
@@ -65,11 +67,14 @@ def ranks(case, world_size, **options):
 
 
 def padded(case, batch):
-    """Rows, longest frames, longest tokens, padded frames and padded tokens."""
+    """Rows, longest frames, longest tokens, and the frames and tokens in all."""
     frames = max(case["frames"][batch])
     while frames % case["pad_to"]:
         frames += 1
     tokens = max(case["tokens"][batch]) if "tokens" in case else 0
+    if case.get("pack"):
+        sums = sum(case["frames"][batch]), sum(case["tokens"][batch]) if "tokens" in case else 0
+        return np.array([len(batch), frames, tokens, *sums])
     return np.array([len(batch), frames, tokens, len(batch) * frames, len(batch) * tokens])
 
 
@@ -89,7 +94,7 @@ def take(sampler, steps):
     return list(itertools.islice(sampler, steps))
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(cases())
 def test_every_epoch_keeps_the_caps_the_items_and_the_length(case):
     sampler = tk.BucketSampler(**case)
@@ -102,7 +107,7 @@ def test_every_epoch_keeps_the_caps_the_items_and_the_length(case):
         assert order == list(range(len(case["frames"])))
 
 
-@settings(max_examples=100)
+@settings(max_examples=120)
 @given(cases(weighted=True))
 def test_weighted_counts_are_the_expected_ones_rounded(case):
     sampler, count = tk.BucketSampler(**case), len(case["frames"])
@@ -195,7 +200,16 @@ def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
     assert_within_caps(case, seen)
 
 
-@given(any_case)
+@given(st.one_of(cases(pack=True), cases(weighted=True, pack=True)))
+def test_the_largest_packed_batches_fit_the_caps_and_bound_the_epoch(case):
+    sampler = tk.BucketSampler(**case)
+    assert_within_caps(case, worst_batches(sampler))
+    bound = np.max([padded(case, batch) for batch in worst_batches(sampler)], axis=0)
+    assert all((padded(case, batch) <= bound).all() for batch in sampler)
+    assert all((padded(case, batch) <= bound)[:3].all() for batch in sampler)  # rows and lengths
+
+
+@given(st.one_of(cases(pack=False), cases(weighted=True, pack=False)))
 def test_the_largest_batches_fit_the_caps_and_bound_every_epoch(case):
     sampler = tk.BucketSampler(**case)
     assert_within_caps(case, worst_batches(sampler))
@@ -211,6 +225,49 @@ def test_unshuffled_batches_are_filled_one_item_at_a_time(frames):
             expected.append([])
         expected[-1].append(index)
     assert list(tk.BucketSampler(frames, max_frames=24, shuffle=False)) == expected
+
+
+@given(st.lists(st.integers(1, 24), min_size=1, max_size=60))
+def test_unshuffled_packed_batches_are_filled_one_item_at_a_time(frames):
+    expected = [[]]
+    for index in range(len(frames)):
+        if sum(frames[i] for i in [*expected[-1], index]) > 24:
+            expected.append([])
+        expected[-1].append(index)
+    assert list(tk.BucketSampler(frames, max_frames=24, shuffle=False, pack=True)) == expected
+
+
+def test_packed_batches_are_full_and_mixed():
+    frames = spread(3000)[0]
+    sampler = tk.BucketSampler(frames, max_frames=5000, pack=True)
+    found, first, second = sampler.summary(), list(sampler), list(sampler)
+    assert found["fill"] == pytest.approx(frames.sum() / 5000 / len(first)) and found["fill"] > 0.99
+    assert len(pairs(first) & pairs(second)) < 0.01 * len(pairs(first))
+    assert found["padding"] == 0 and f"{found['fill']:.1%} full" in sampler._repr_html_()
+
+
+@pytest.mark.parametrize("caps", [{"batch_size": 7}, {"max_frames": 630}, {"max_tokens": 21}])
+def test_packing_uses_a_cap_to_its_last_step(caps):
+    sampler = tk.BucketSampler([90] * 70, [3] * 70, pack=True, **caps)
+    assert [len(batch) for batch in sampler] == [7] * 10
+
+
+def test_a_state_refuses_other_packing():
+    padded, packed = (tk.BucketSampler([5, 6], max_frames=40, pack=pack) for pack in (False, True))
+    assert "pack" not in padded.state_dict()
+    with pytest.raises(tk.DataError, match="pack was False and is now True"):
+        packed.load_state_dict(padded.state_dict())
+    with pytest.raises(tk.DataError, match="pack was True and is now False"):
+        padded.load_state_dict(packed.state_dict())
+
+
+def test_packed_plans_are_pinned():
+    frames, tokens = spread(3000)
+    sums = []
+    for options in ({}, {"tokens": tokens, "max_tokens": 1500}, {"weights": tokens % 7}):
+        sampler = tk.BucketSampler(frames, max_frames=8000, seed=3, pack=True, **options)
+        sums.append(zlib.crc32(json.dumps([list(sampler), list(sampler)]).encode()))
+    assert (planning.VERSION, sums) == (1, [1831311940, 2205952255, 608249447])
 
 
 def test_plans_are_pinned():
@@ -393,6 +450,8 @@ def test_a_foreign_state_is_refused():
         ({"max_frames": "40"}, "max_frames='40' must be"),
         ({"batch_size": 2.5}, "batch_size=2.5 must be"),
         ({"max_tokens": 9}, "give tokens too"),
+        ({"pack": True, "pad_to": 2}, "cannot take pad_to=2"),
+        ({"pack": True, "max_frames": 5}, "item 1 has 6 frames"),
         ({"seed": -1}, "seed=-1 must be"),
         ({"rank": 2, "world_size": 2}, "less than world_size=2"),
         ({"uneven": "drop"}, "uneven='drop' is unknown"),

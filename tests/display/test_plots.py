@@ -52,6 +52,17 @@ def test_a_batch_greys_its_padding_and_nothing_else(field, tail):
     assert grey[[0, -1]].tolist() == [[False] * 4, [False, True, True, True]]
 
 
+def test_a_packed_batch_shows_its_items_and_where_the_loss_counts():
+    items = [{"tokens": [1, 2, 3], "targets": [-100, 3, 4]}, {"tokens": [5], "targets": [-100]}]
+    ax = plots.batch(tk.collate(items, pack=True))
+    assert ax.get_title() == "tokens: 2 items packed into 4 tokens, 50% with a loss (orange)"
+    assert ax.images[0].get_array().tolist() == [[1, 2, 3, 5]]
+    spans = [[p.get_extents().intervalx.tolist() for p in c.get_paths()] for c in ax.collections]
+    assert spans == [[[0, 3], [3, 4]], [[1, 3]], [[3, 3]]]  # the items, the loss, the boundary
+    mels = tk.collate([{"mel": np.zeros((n, 80))} for n in (4, 1)], pack=True)
+    assert plots.batch(mels).get_title() == "mel: 2 items packed into 5 frames"
+
+
 def test_a_plan_counts_the_whole_epoch_and_draws_its_start():
     ax = plots.plan([[0, 1], [2]], [10, 40, 20])
     assert ax.get_title() == "2 batches, 30.0% padding (grey)"

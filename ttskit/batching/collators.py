@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ from ttskit.summaries import summary_html
 
 class Batch(dict[str, Any]):
     """A dict of padded tensors, with `x_lengths` (B,) beside each sequence `x` (B, T, ...).
+
+    In a packed batch `x` is (1, N, ...), and item i lies from `x_offsets[i]` to `x_offsets[i + 1]`.
+    Masks, positions and stop targets are then (1, N), and start again with each item.
 
     >>> batch = collate([{"tokens": [7, 8, 9]}, {"tokens": [5]}])
     >>> batch.mask("tokens").tolist()
@@ -62,6 +66,37 @@ class Batch(dict[str, Any]):
         steps, lengths = self._steps(frame_field(self) or "mel")
         return (steps >= lengths).float()
 
+    def for_transformers(self) -> dict[str, Any]:
+        """Return the keyword arguments of a transformers causal language model, with its labels.
+
+        They come from `tokens` and `targets`; without `targets`, every next token is predicted.
+        Change none of them for a packed batch: a mask or a cache lets its items see each other.
+
+        >>> packed = collate([{"tokens": [7, 8, 9]}, {"tokens": [5, 6]}], pack=True)
+        >>> inputs = packed.for_transformers()
+        >>> inputs["position_ids"].tolist(), inputs["shift_labels"].tolist()
+        ([[0, 1, 2, 0, 1]], [[8, 9, -100, 6, -100]])
+        """
+        tokens, targets, ignored = self["tokens"], self.get("targets"), int(PAD_VALUES["targets"])
+        if targets is None:
+            targets = tokens.roll(-1, 1).masked_fill(torch.ge(*self._steps("tokens")), ignored)
+        if targets.shape != tokens.shape:
+            raise DataError("targets must have the shape of tokens, with each token's next one.")
+        inputs: dict[str, Any] = {"input_ids": tokens}
+        if is_packed(self, "tokens"):
+            lengths = self["tokens_lengths"].tolist()  # transformers wants the longest on the host
+            steps, edges = np.arange(max(lengths), dtype=np.int64), self["tokens_offsets"].int()
+            positions = torch.from_numpy(np.concatenate([steps[:n] for n in lengths])[None])
+            inputs |= {"position_ids": positions.to(tokens.device), "use_cache": False}
+            inputs |= {"cu_seq_lens_q": edges, "max_length_q": len(steps)}
+            inputs |= {"cu_seq_lens_k": edges, "max_length_k": len(steps)}
+        else:
+            real = self.mask("tokens")
+            inputs["attention_mask"], targets = real.long(), targets.where(real, ignored)
+        # A model shifts `labels` back and so loses a row's last target; `shift_labels` keeps it.
+        labels = torch.constant_pad_nd(targets, (1, -1), ignored)
+        return inputs | {"labels": labels, "shift_labels": targets}
+
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """Return a new batch with its tensors on `device`."""
         return self._map(lambda tensor: send(tensor, device, non_blocking))
@@ -80,6 +115,11 @@ class Batch(dict[str, Any]):
         if field not in self._sequences():
             raise KeyError(f"{field!r} is not among this batch's sequences, {self._sequences()}")
         lengths, width = self[f"{field}_lengths"], self[field].shape[1]
+        if is_packed(self, field):
+            item = torch.repeat_interleave(lengths, output_size=width)  # fails if they disagree
+            starts = self[f"{field}_offsets"].index_select(0, item)
+            steps = torch.arange(1, width + 1, device=lengths.device) - starts
+            return steps[None], lengths.index_select(0, item)[None]
         problem = (
             f"{field}_lengths exceed axis 1 of {field}, {tuple(self[field].shape)}. Take the mask "
             "before transposing it, and shorten the lengths when you crop it."
@@ -101,12 +141,18 @@ class Batch(dict[str, Any]):
             if torch.is_tensor(value):
                 row.update(type=str(value.dtype)[6:], shape=str(tuple(value.shape)))
             if name in self._sequences():
-                filled = self[f"{name}_lengths"].float().mean() / value.shape[1]
+                filled = self[f"{name}_lengths"].sum() / math.prod(value.shape[:2])
                 row.update(padding=f"{1 - filled:.1%}" if filled <= 1 else "")
             rows.append(row)
         devices = sorted({f"on {v.device}" for v in self.values() if torch.is_tensor(v)})
-        sizes = [f"{len(self[name])} items" for name in self._sequences()[:1]]
+        sizes = [f"{len(self[name + '_lengths'])} items" for name in self._sequences()[:1]]
         return summary_html("Batch", sizes + devices, rows)
+
+
+def is_packed(batch: Mapping[str, Any], field: str) -> bool:
+    """Tell whether a sequence's items lie end to end, in one row."""
+    offsets = getattr(batch.get(f"{field}_offsets"), "shape", None)
+    return offsets == (len(batch[f"{field}_lengths"]) + 1,)
 
 
 def collate(
@@ -114,12 +160,14 @@ def collate(
     *,
     pad_to: int = 1,
     pad_values: Mapping[str, float] | None = None,
+    pack: bool = False,
 ) -> Batch:
     """Pad arrays on their first axis, stack numbers and list everything else.
 
     Integers become int64 and floats float32. `pad_to` rounds the frame axis up to a multiple,
     for a reduction factor. `pad_values` maps fields to their padding; the default is the store's
-    when the items come straight from one, and otherwise 0, or -100 for `targets`.
+    when the items come straight from one, and otherwise 0, or -100 for `targets`. `pack`
+    lays sequences end to end instead; arrays on no axis of time, such as vectors, stay in rows.
 
     >>> items = [{"id": "a", "mel": np.ones((3, 80))}, {"id": "b", "mel": np.ones((2, 80))}]
     >>> batch = collate(items, pad_to=2)
@@ -128,11 +176,13 @@ def collate(
     """
     if pad_to < 1:
         raise ValueError(f"pad_to={pad_to} must be 1 or more.")
+    if pack and pad_to != 1:
+        raise ValueError(f"pack=True adds no padding, so it cannot take pad_to={pad_to}.")
     if len(items) == 0:
         raise ValueError("Cannot collate an empty list of items.")
     source, rows = source_of(items) or ItemSource(items), np.arange(len(items))
     pads = {**getattr(items, "pad_values", {}), **(pad_values or {})}
-    return collate_rows(source, rows, list(source.schema), pad_to, pads, source.pool)
+    return collate_rows(source, rows, list(source.schema), pad_to, pads, source.pool, pack=pack)
 
 
 def collate_rows(
@@ -143,6 +193,7 @@ def collate_rows(
     pad_values: Mapping[str, float],
     pool: BufferPool | None = None,
     widen: bool = True,
+    pack: bool = False,
 ) -> Batch:
     """Return a batch of some rows and fields. Without `widen`, float16 stays as it is."""
     batch, schema = Batch(), source.schema
@@ -154,9 +205,14 @@ def collate_rows(
         if field.kind == "array":
             pieces, lengths = values
             width = round_up(max(lengths), pad_to if field.axis == rounded else 1)
+            if pack and (field.axis or frame_field([name])):  # one row, which needs no padding
+                pieces, width = [memoryview(b"".join(pieces))], sum(lengths)
+                batch[f"{name}_offsets"] = torch.from_numpy(
+                    np.array([0, *accumulate(lengths)], np.int64)
+                )
             value = plain(pad_values.get(name, field.pad))
             flat = _pad(pieces, width * field.step_bytes, str(field.dtype), value, pool, widen)
-            batch[name] = torch.from_numpy(flat.reshape(len(rows), width, *field.shape))
+            batch[name] = torch.from_numpy(flat.reshape(len(pieces), width, *field.shape))
             batch.setdefault(f"{name}_lengths", torch.from_numpy(np.array(lengths, np.int64)))
         elif field.kind == "number":
             batch[name] = torch.from_numpy(values.astype(wide(values.dtype), copy=False))
@@ -169,6 +225,13 @@ def schema_of(batch: Batch) -> Schema:
     """Return the axis and padding of each sequence in a batch, with any added since collating."""
     schema = {name: batch._schema.get(name, Field()) for name in batch._sequences()}
     return find_axes(schema, lambda name: batch[f"{name}_lengths"].cpu())
+
+
+def with_sequence(batch: Batch, name: str, values: Any, lengths: Any, field: Field) -> Batch:
+    """Return a batch with one more sequence, or a new one of that name, for later transforms."""
+    changed = Batch({**batch, name: values, f"{name}_lengths": lengths})
+    changed._schema = {**batch._schema, name: field}
+    return changed
 
 
 class ItemSource:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch.utils.data import get_worker_info
+from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from ttskit.batching.collators import Batch, ItemSource, collate_rows, round_up
 from ttskit.batching.prefetcher import OnDevice, Resumable, Stage
@@ -22,9 +22,11 @@ from ttskit.batching.samplers import (
     latest_step,
     plan_facts,
     run_pass,
+    tell_epochs,
     worst_batches,
 )
 from ttskit.batching.transfer import Background, Batches, to_device
+from ttskit.datasets.speech_lm import Sequences, SpeechLMDataset
 from ttskit.errors import DataError
 from ttskit.fields import check_fields, find_pad_values, frame_field, name_item
 from ttskit.parallel import Device, find_ranks, map_ahead, progress
@@ -43,6 +45,7 @@ class Loader(Resumable, OnDevice):
     gives each item's frames, or a dict of them by field, to spare a scan of the dataset.
     `transform(batch, generator)` runs on the CPU, with a generator seeded by the batch's place.
     `workers` threads, or none for debugging, fetch `depth` batches ahead and send them to `device`.
+    With `pack`, a batch holds its items end to end in one row, and the caps apply to their sum.
 
     >>> items = [{"tokens": np.arange(n)} for n in (2, 9, 3, 8)]
     >>> loader = Loader(items, max_frames=18, device="cpu")
@@ -52,6 +55,7 @@ class Loader(Resumable, OnDevice):
     (2, 1)
     """
 
+    _pack = False
     _pinned: BufferPool | None = None
     _planned: dict[str, tuple[np.ndarray, int, int]] = {}  # field: lengths, cap, multiple
     _extremes: Sequence[int] = ()  # the shortest item and the longest
@@ -64,6 +68,7 @@ class Loader(Resumable, OnDevice):
         max_tokens: int | None = None,
         batch_size: int | None = None,
         pad_to: int = 1,
+        pack: bool = False,
         weights: ArrayLike | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -84,6 +89,11 @@ class Loader(Resumable, OnDevice):
             raise DataError("The dataset is empty. Check the selection or the split that made it.")
         if workers < 0 or depth < 1:
             raise ValueError(f"workers={workers} must be 0 or more, and depth={depth} 1 or more.")
+        if any(map(_has_prompts, _parts(data))):
+            raise DataError(
+                "Prompts must stay inside the selection, and a Subset or ConcatDataset hides it. "
+                "Split or join the stores first, and make a SpeechLMDataset of the result."
+            )
         self.dataset = data
         self.device = device
         self.waiting = 0.0  # the share of the latest pass that the loop spent waiting for batches
@@ -93,11 +103,11 @@ class Loader(Resumable, OnDevice):
             raise ValueError(f"The items have no field {unknown[0]!r}. They have {list(known)}.")
         self._pad_values = {**find_pad_values(data), **(pad_values or {})}
         self._pad_to, self._seed, self._transform = pad_to, seed, transform
-        self._workers, self._depth = workers, depth
+        self._workers, self._depth, self._pack = workers, depth, bool(pack)
 
         frames, tokens = _find_lengths(data, known, lengths, max_tokens is not None)
         if not source_of(data):
-            if pad_to > 1 or transform:
+            if pad_to > 1 or transform or pack:
                 self._extremes = [int(np.argmin(frames)), int(np.argmax(frames))]
             caps = {
                 "tokens": (tokens, max_tokens, 1),
@@ -121,11 +131,13 @@ class Loader(Resumable, OnDevice):
             self._sampler = BucketSampler(
                 frames, tokens, max_frames=max_frames, max_tokens=max_tokens,
                 batch_size=batch_size, pad_to=pad_to, weights=weights, shuffle=shuffle, seed=seed,
-                rank=rank, world_size=world_size, uneven=uneven,
+                rank=rank, world_size=world_size, uneven=uneven, pack=pack,
             )  # fmt: skip
         except TooLong as error:
             name = f"Id {data[error.index]['id']!r}: " if "id" in known else ""
             raise DataError(f"{name}{error}") from None
+        if _has_prompts(data):
+            tell_epochs(self._sampler)
 
     @property
     def sampler(self) -> BucketSampler:
@@ -185,7 +197,7 @@ class Loader(Resumable, OnDevice):
         fetch = partial(self._fetch, pinned=self._pinned if direct else None)
 
         def make(step: tuple[int, np.ndarray]) -> Any:
-            return self._finish(fetch(step[1]), epoch, step[0])
+            return self._finish(fetch(step[1], epoch=epoch), epoch, step[0])
 
         batches: Any = _map_ahead(make, self._reading_ahead(steps), self._workers)
         if device is None or (device.type == "cpu" and self._transform is None):
@@ -200,11 +212,14 @@ class Loader(Resumable, OnDevice):
         seed = np.random.SeedSequence([self._seed, epoch, place]).generate_state(1)[0]
         return self._transform(batch, torch.Generator().manual_seed(int(seed)))
 
-    def _fetch(self, indices: np.ndarray, pinned: BufferPool | None) -> Batch:
-        data = self.dataset
+    def _fetch(self, indices: np.ndarray, pinned: BufferPool | None, epoch: int = 0) -> Batch:
+        data, options = self.dataset, (self._fields, self._pad_to, self._pad_values)
         if source := source_of(data):
-            options = self._pad_to, self._pad_values, pinned or source.pool, not pinned
-            return collate_rows(source, indices, self._fields, *options)
+            pool = pinned or source.pool
+            return collate_rows(source, indices, *options, pool, not pinned, self._pack)
+        if isinstance(data, SpeechLMDataset):
+            rows = np.arange(len(indices))
+            return collate_rows(Sequences(data, indices, epoch), rows, *options, pack=self._pack)
         if hasattr(data, "__getitems__"):
             items = data.__getitems__(indices.tolist())
         else:
@@ -212,7 +227,7 @@ class Loader(Resumable, OnDevice):
         batch = self._collate(items)
         for name, (planned, cap, multiple) in self._planned.items():
             found = batch.get(f"{name}_lengths", torch.zeros(1)).numpy()
-            if len(found) * round_up(found.max(), multiple) > cap:
+            if (found.sum() if self._pack else len(found) * round_up(found.max(), multiple)) > cap:
                 row = int((found - planned[indices]).argmax())
                 raise DataError(
                     f"{name_item(items[row], indices[row])} has {found[row]} steps of {name!r} but "
@@ -225,7 +240,8 @@ class Loader(Resumable, OnDevice):
         source = source_of(items) or ItemSource(items, self._axes)
         keys = (key for name in self._fields for key in (name, f"{name}_lengths"))
         names = [key for key in dict.fromkeys(keys) if key in source.schema]
-        return collate_rows(source, np.arange(len(items)), names, self._pad_to, self._pad_values)
+        rows = np.arange(len(items))
+        return collate_rows(source, rows, names, self._pad_to, self._pad_values, pack=self._pack)
 
     @cached_property
     def _axes(self) -> dict[str, str | None]:
@@ -269,8 +285,8 @@ class Loader(Resumable, OnDevice):
         if saved and now and not has_fingerprint(self.dataset, saved):
             raise DataError(
                 f"This state belongs to other data: {state.get('items')} items with fingerprint "
-                f"{saved}, not {len(self.dataset)} with {now}. Restore that store and selection, "
-                "or start an epoch with set_epoch()."
+                f"{saved}, not {len(self.dataset)} with {now}. Restore that store, selection "
+                "and any prompt settings, or start an epoch with set_epoch()."
             )
         self.sampler.load_state_dict({k: v for k, v in state.items() if k != "data"})
 
@@ -288,6 +304,17 @@ def _map_ahead(make: Callable[[Any], Any], steps: Iterable[Any], workers: int) -
         return
     with ThreadPoolExecutor(workers, "ttskit-fetch") as pool:
         yield from map_ahead(pool, make, steps, workers)
+
+
+def _has_prompts(data: Any) -> bool:
+    return isinstance(data, SpeechLMDataset) and "prompt_id" in data.fields
+
+
+def _parts(data: Any) -> list[Any]:
+    """Return the datasets inside torch's `Subset` or `ConcatDataset`, at any depth."""
+    inside = [data.dataset] if isinstance(data, Subset) else []
+    inside += data.datasets if isinstance(data, ConcatDataset) else []
+    return [each for part in inside for each in (part, *_parts(part))]
 
 
 def _find_fields(data: Any) -> tuple[Sequence[str], Any]:

@@ -60,18 +60,25 @@ class Planner:
     def _bits(self, epoch: int, stream: int) -> Bits:
         return Bits(np.random.SeedSequence(self._seed, spawn_key=(epoch, stream)))
 
+    def _sorting_bits(self, epoch: int, attempt: int) -> Bits:
+        return self._bits(epoch, _SORT + attempt)
+
+    def _choose(self, epoch: int) -> Any:
+        """Return an epoch's items, as an index."""
+        if self.shares is None:
+            return slice(None)
+        return _draw(self.shares, self.room, self._bits(epoch, _DRAW))
+
     def _arrange(self, epoch: int, count: int) -> Plan:
         """Draw and order the items, and cut them into `count` batches at most."""
-        items: Any = slice(None)
-        if self.shares is not None:
-            items = _draw(self.shares, self.room, self._bits(epoch, _DRAW))
+        items = self._choose(epoch)
         if not self._shuffle:
             order = np.sort(np.arange(len(self.room))[items])
             return order, _cut(self.room[order])
         frames, room = self.frames[items], self.room[items]
         tokens = None if self.tokens is None else self.tokens[items]
         for attempt in range(3):
-            bits = self._bits(epoch, _SORT + attempt)
+            bits = self._sorting_bits(epoch, attempt)
             order = _noisy_sort(frames, tokens, room, self.fewest, epoch, bits)
             if len(spans := _cut(room[order])) <= count:
                 break
@@ -86,11 +93,14 @@ class Planner:
         bits = self._bits(epoch, _MIX)
         spans = split(spans[::-1], count)  # reversed, to halve those of most rows
         if self.shares is not None:
-            _spread_copies(order, spans, self.frames, self.room, bits)
-        return order, _shuffled(spans, bits)
+            self._part_copies(order, spans, bits)
+        return order, shuffled(spans, bits)
+
+    def _part_copies(self, order: np.ndarray, spans: np.ndarray, bits: Bits) -> None:
+        _spread_copies(order, spans, self.frames, self.room, bits)
 
 
-def _rank(keys: np.ndarray) -> np.ndarray:
+def rank(keys: np.ndarray) -> np.ndarray:
     """Return the stable argsort of int64 `keys` below 2**31, which it overwrites."""
     keys <<= 32  # sorting keys that carry their index is ten times faster than an argsort
     keys |= np.arange(len(keys), dtype=np.int32)
@@ -138,7 +148,7 @@ def _noisy_sort(
     keys &= _WINDOW - 1
     if tokens is None:
         keys += place
-        return _rank(keys)
+        return rank(keys)
     # Bands of frames, whose edges move by the golden ratio each epoch. Inside them tokens rise
     # and fall in turn, so that a batch which straddles two bands still holds like texts.
     place += int(epoch * 0.618034 % 2 * _WINDOW)
@@ -147,7 +157,7 @@ def _noisy_sort(
     keys += _levels(tokens) << 6
     np.subtract(_WINDOW - 1, keys, out=keys, where=(band & 1).astype(bool))
     keys += band * _WINDOW
-    return _rank(keys)
+    return rank(keys)
 
 
 def _cut(room: np.ndarray) -> np.ndarray:
@@ -169,6 +179,10 @@ def _cut(room: np.ndarray) -> np.ndarray:
         if position - start >= limit:
             edges.append(start := position)
             limit = allowed
+    return to_spans(edges)
+
+
+def to_spans(edges: list[int]) -> np.ndarray:
     return np.repeat(edges, 2)[1:-1].reshape(-1, 2)
 
 
@@ -189,14 +203,14 @@ def split(spans: np.ndarray, count: int) -> np.ndarray:
     return spans
 
 
-def _shuffled(values: np.ndarray, bits: Bits) -> np.ndarray:
+def shuffled(values: np.ndarray, bits: Bits) -> np.ndarray:
     """Return the rows of `values` in a random order."""
-    return values[_rank((bits.random_raw(len(values)) >> np.uint64(33)).view(np.int64))]
+    return values[rank((bits.random_raw(len(values)) >> np.uint64(33)).view(np.int64))]
 
 
 def _by_room(items: np.ndarray, room: np.ndarray) -> np.ndarray:
     """Return the items, tightest first. No other order cuts into fewer batches."""
-    return items[_rank(room[items].astype(np.int64))]
+    return items[rank(room[items].astype(np.int64))]
 
 
 def _count_draws(shares: np.ndarray, draws: int, offset: int) -> np.ndarray:
@@ -213,8 +227,13 @@ def _draw(shares: np.ndarray, room: np.ndarray, bits: Bits) -> np.ndarray:
     The comb runs from the tightest items to the roomiest, so every epoch has the same mix of
     lengths to within one item, and `_fewest_batches` can vouch for all of them.
     """
-    items = _by_room(_shuffled(np.arange(len(room), dtype=np.int32), bits), room)
+    items = _by_room(shuffled(np.arange(len(room), dtype=np.int32), bits), room)
     return np.repeat(items, _count_draws(shares[items], len(room), bits.random_raw() % ONE))
+
+
+def count_worst_draws(shares: np.ndarray, draws: int) -> np.ndarray:
+    """Return the counts in the draw that most favours the first of `shares`."""
+    return _count_draws(shares, draws, ONE - 1)
 
 
 def _fewest_batches(room: np.ndarray, shares: np.ndarray | None) -> int:
@@ -223,7 +242,7 @@ def _fewest_batches(room: np.ndarray, shares: np.ndarray | None) -> int:
     if shares is not None:  # the worst draw is the one that favours the tightest items
         totals = np.zeros(len(counts), np.int64)
         np.add.at(totals, room, shares)
-        counts = _count_draws(totals, len(room), ONE - 1)
+        counts = count_worst_draws(totals, len(room))
     batches = free = 0
     for rows in np.flatnonzero(counts).tolist():
         opened, free = divmod(free - int(counts[rows]), rows)
@@ -233,7 +252,7 @@ def _fewest_batches(room: np.ndarray, shares: np.ndarray | None) -> int:
 
 def _find_copies(order: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Return the positions whose item their batch already holds."""
-    seats = _rank(order.astype(np.int64))  # an item's copies side by side, by position
+    seats = rank(order.astype(np.int64))  # an item's copies side by side, by position
     return np.sort(seats[1:][(np.diff(order[seats]) == 0) & (np.diff(batch[seats]) == 0)])
 
 

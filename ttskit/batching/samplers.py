@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ttskit.batching import planning
 from ttskit.batching.fit_loop import find_fit_loop, restore_skipped_state, runs_whole_epochs
+from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
 from ttskit.errors import DataError, check_choice
@@ -26,6 +27,14 @@ class TooLong(DataError):
     """An item fits no batch. `index` is its place in the lengths."""
 
     index: int
+
+
+class _Indices(list[int]):
+    """A batch's indices with their epoch, which a `DataLoader` hands to `__getitems__` intact."""
+
+    def __init__(self, indices: list[int], epoch: int) -> None:
+        super().__init__(indices)
+        self.epoch = epoch
 
 
 class _Position(NamedTuple):
@@ -68,16 +77,22 @@ class BucketSampler(Resumable):
     and on every rank. Where items are too few for that, `uneven` says whether to raise an
     `"error"`, `"repeat"` items or `"allow"` unequal steps. Each full pass starts the next epoch.
 
+    With `pack`, for items that are laid end to end, lengths are mixed and the caps apply to their
+    sum.
+
     >>> sampler = BucketSampler([100, 480, 120, 500, 110], max_frames=1000)
     >>> sorted(sorted(batch) for batch in sampler)
     [[0, 2, 4], [1, 3]]
     >>> len(sampler), sampler.epoch
     (2, 1)
+    >>> sorted(sorted(batch) for batch in BucketSampler([7, 4, 3, 6], max_frames=10, pack=True))
+    [[0, 2], [1, 3]]
     """
 
     _rank = _world = _count = 0  # until `join_ranks`
     _latest = (0, 0)
     _loaded_by = 0  # the Lightning loop that resumed it
+    _tells_epoch = False  # see `tell_epochs`
 
     def __init__(
         self,
@@ -88,6 +103,7 @@ class BucketSampler(Resumable):
         max_tokens: int | None = None,
         batch_size: int | None = None,
         pad_to: int = 1,
+        pack: bool = False,
         weights: ArrayLike | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -107,13 +123,20 @@ class BucketSampler(Resumable):
             "shuffle": bool(shuffle),
             "seed": _whole("seed", seed, 0),
         }
+        if pack and pad_to != 1:
+            raise ValueError(f"pack=True adds no padding, so it cannot take pad_to={pad_to}.")
+        if pack:  # only then, so that other states stay as they were released
+            self._settings["pack"] = True
         self._uneven = uneven
         self._frames = _read_lengths("frames", frames)
         self._items = len(self._frames)
         self._tokens = None if tokens is None else _read_lengths("tokens", tokens, self._items)
         self._shares = None if weights is None else _read_weights(weights, self._items)
-        self._planner = planning.Planner(
-            self._frames, self._tokens, self._find_room(), self._shares, int(seed), shuffle
+        draws = self._shares, int(seed), shuffle
+        self._planner = (
+            Packer(self._find_sizes(), *draws)
+            if pack
+            else planning.Planner(self._frames, self._tokens, self._find_room(), *draws)
         )
         self._position = _Position(0, 0)
         join_ranks(self, rank, world_size)
@@ -128,10 +151,8 @@ class BucketSampler(Resumable):
         frames, pad_to = self._frames, self._settings["pad_to"]
         return frames if pad_to == 1 else -(-frames.astype(np.int64) // pad_to) * pad_to
 
-    def _find_room(self) -> np.ndarray:
-        """Return the most rows that a batch holding each item may have."""
-        items = self._items
-        room = np.full(items, min(self._settings["batch_size"] or items, items), np.int32)
+    def _capped(self) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield the lengths on each capped axis with the cap, which no item may exceed."""
         for unit, lengths in (("frames", self._padded()), ("tokens", self._tokens)):
             cap = self._settings[f"max_{unit}"]
             if cap is None or lengths is None:
@@ -141,10 +162,23 @@ class BucketSampler(Resumable):
                 error = TooLong(
                     f"item {over[0]} has {lengths[over[0]]:,} {unit}{rounded}, but a batch holds "
                     f"at most max_{unit}={cap}. Raise max_{unit} to {lengths.max()}, or filter "
-                    f"out what is longer ({len(over):,} of {items:,} items)."
+                    f"out what is longer ({len(over):,} of {self._items:,} items)."
                 )
                 error.index = int(over[0])
                 raise error
+            yield lengths, cap
+
+    def _find_sizes(self) -> np.ndarray:
+        caps = list(self._capped())
+        if rows := self._settings["batch_size"]:
+            caps.append((np.ones(self._items, np.int32), rows))
+        return find_sizes(caps)
+
+    def _find_room(self) -> np.ndarray:
+        """Return the most rows that a batch holding each item may have."""
+        items = self._items
+        room = np.full(items, min(self._settings["batch_size"] or items, items), np.int32)
+        for lengths, cap in self._capped():
             kind = np.int32 if cap < 2**31 else np.int64
             np.minimum(room, kind(cap) // lengths, out=room, casting="unsafe")
         return room
@@ -176,7 +210,7 @@ class BucketSampler(Resumable):
         def list_indices(epoch: int, steps: Steps) -> Batches:
             for place, indices in steps:
                 self._latest = epoch, place
-                yield indices.tolist()
+                yield _Indices(indices.tolist(), epoch) if self._tells_epoch else indices.tolist()
 
         return run_pass(self, lambda *plan: stage(list_indices(*plan)))
 
@@ -225,6 +259,7 @@ class BucketSampler(Resumable):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, on any number of ranks. Other data or settings are refused."""
+        state = {"pack": False, **state}
         missing = [key for key in self.state_dict() if key not in state]
         if missing and state.get("format", _FORMAT) == _FORMAT:
             raise DataError(
@@ -232,7 +267,7 @@ class BucketSampler(Resumable):
             )
         differences = [
             f"{key} was {state[key]} and is now {value}"
-            for key, value in self._identity.items()
+            for key, value in {"pack": False, **self._identity}.items()
             if state.get(key, value) != value
         ]
         if differences:
@@ -262,7 +297,8 @@ class BucketSampler(Resumable):
         `padding` and `token_padding` are shares of the padded size, from 0 to 1. `rows` is the
         least, median and greatest batch size. `repeated_pairs` is the share of batch-mates that
         meet again in the next epoch (with weights, following one copy of each item), and
-        `batches_with_copies` counts the batches that hold an item twice.
+        `batches_with_copies` counts the batches that hold an item twice. With `pack` there is no
+        padding, and `fill` is the share of `max_frames`, or else `max_tokens`, that is used.
 
         >>> BucketSampler([100, 200, 300, 400], batch_size=4).summary()
         {'batches': 1, 'rows': (4, 4, 4), 'padding': 0.375, 'token_padding': None,
@@ -271,7 +307,12 @@ class BucketSampler(Resumable):
         later = self._planner.plan(self.epoch + 1, self._count)
         order, spans = self._planner.plan(self.epoch, self._position.batches)
         plan = order, planning.split(spans, self._round_up(len(spans)))
-        return planning.measure(plan, later, self._frames, self._tokens, self._settings["pad_to"])
+        found = planning.measure(plan, later, self._frames, self._tokens, self._settings["pad_to"])
+        if "pack" in self._settings:
+            fills = (int(x[order].sum()) / (cap * found["batches"]) for x, cap in self._capped())
+            found |= {"padding": 0.0, "fill": next(fills, None)}
+            found["token_padding"] = None if self._tokens is None else 0.0
+        return found
 
     def __repr__(self) -> str:
         return f"<BucketSampler: {self._items:,} items, {len(self):,} steps, epoch {self.epoch}>"
@@ -294,6 +335,11 @@ def join_ranks(sampler: BucketSampler, rank: int, world_size: int) -> None:
     sampler._rank, sampler._world = int(rank), int(world_size)
     sampler._count = min(sampler._planner.usual, even)
     sampler._move(epoch, batches if taken else 0, taken)
+
+
+def tell_epochs(sampler: BucketSampler) -> None:
+    """Make each list of indices carry its `epoch`, for a dataset whose items depend on that."""
+    sampler._tells_epoch = True
 
 
 def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batches:
@@ -324,9 +370,9 @@ def plan_facts(sampler: BucketSampler) -> list[str]:
     facts = [
         f"{sampler._items:,} items",
         "{:,} batches of {:,} to {:,} rows".format(found["batches"], *found["rows"][::2]),
-        f"{found['padding']:.1%} padding",
+        f"{found['fill']:.1%} full" if found.get("fill") else f"{found['padding']:.1%} padding",
     ]
-    if sampler._tokens is not None:
+    if sampler._tokens is not None and "fill" not in found:
         facts.append(f"{found['token_padding']:.1%} text padding")
     facts.append(f"{found['repeated_pairs']:.1%} of batch-mates meet again next epoch")
     if sampler._shares is not None:
@@ -344,6 +390,8 @@ def latest_step(sampler: BucketSampler) -> tuple[int, int]:
 def worst_batches(sampler: BucketSampler) -> list[np.ndarray]:
     """Return batches that no epoch exceeds in padded size, longest row or rows."""
     axes = [x for x in (sampler._padded(), sampler._tokens) if x is not None]
+    if isinstance(planner := sampler._planner, Packer):
+        return planner.worst_batches(axes, planner.plan(sampler.epoch, sampler._position.batches))
     return planning.worst_batches(axes, sampler._planner.room, sampler._shares)
 
 

@@ -1,14 +1,21 @@
 """Ready-made values for `Loader(transform=...)`."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
-from ttskit.batching.collators import Batch, schema_of
-from ttskit.errors import DataError
-from ttskit.features.mel import MelLike, resolve_mel
+from ttskit.batching.collators import Batch, is_packed, schema_of, with_sequence
+from ttskit.errors import DataError, located
+from ttskit.features.mel import MelConfig, MelLike, magnitudes, resolve_mel, split_frames
+from ttskit.fields import Field
 
-__all__ = ["RandomSegments"]
+__all__ = ["Compose", "Normalize", "RandomSegments", "Spectrogram"]
+
+Transform = Callable[[Any, torch.Generator], Any]
 
 
 class RandomSegments:
@@ -41,6 +48,8 @@ class RandomSegments:
         scales = {name: steps[field.axis] for name, field in schema.items() if field.axis in steps}
         if not scales:
             raise DataError("RandomSegments needs 'mel' or 'wave'. Prepare with wave=True.")
+        if any(is_packed(batch, name) for name in scales):
+            raise ValueError("RandomSegments needs a row for each item. Leave out pack=True.")
         counts = torch.stack([batch[f"{name}_lengths"] // scale for name, scale in scales.items()])
         usable = counts.amin(0)  # a centred mel's last frame has no whole hop of samples behind it
         if (counts - usable > 1).any():
@@ -52,8 +61,89 @@ class RandomSegments:
         for name, scale in scales.items():
             rows = batch[name]
             pad = self._mel.silence if name == "mel" and self._mel else schema[name].pad
-            cut[name] = rows.new_full((len(rows), self._frames * scale, *rows.shape[2:]), pad)
-            cut[f"{name}_lengths"] = lengths * scale
+            empty = rows.new_full((len(rows), self._frames * scale, *rows.shape[2:]), pad)
+            cut = with_sequence(cut, name, empty, lengths * scale, schema[name])
             for row, (start, n) in enumerate((torch.stack([starts, lengths], 1) * scale).tolist()):
                 cut[name][row, :n] = rows[row, start : start + n]
         return cut
+
+
+class Spectrogram:
+    """Add VITS's linear `spectrogram` (B, T, n_fft / 2 + 1), computed from `wave`.
+
+    Each clip is reflected by (n_fft - hop_length) / 2 samples at its own ends, so it gives
+    samples // hop_length frames of √(power + 1e-6) under a Hann window. Padding is 0.
+
+    >>> import ttskit as tk
+    >>> Spectrogram()(tk.collate([{"wave": np.zeros(2600)}, {"wave": np.zeros(1000)}]))
+    Batch(wave=(2, 2600), spectrogram=(2, 10, 513), 4 keys)
+    """
+
+    def __init__(
+        self, n_fft: int = 1024, hop_length: int = 256, win_length: int | None = None
+    ) -> None:
+        sizes: dict[str, Any] = {"n_fft": n_fft, "hop_length": hop_length, "win_length": win_length}
+        self._config = replace(MelConfig.preset("vits"), **sizes)
+
+    def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
+        if "wave" not in batch or is_packed(batch, "wave"):
+            raise DataError(
+                "Spectrogram needs a padded 'wave'. Prepare with wave=True; do not pack."
+            )
+        config, waves, samples = self._config, batch["wave"], batch["wave_lengths"].tolist()
+        lengths = batch["wave_lengths"].new_tensor(
+            [max(config.count_frames(n), 0) for n in samples]
+        )
+        same = "mel" in batch and batch["mel_lengths"].equal(lengths)  # then pad_to holds for both
+        width = batch["mel"].shape[1] if same else int(lengths.max())
+        values = np.zeros((len(waves), width, config.n_fft // 2 + 1), np.float32)
+        for row, (wave, count) in enumerate(zip(waves.numpy(force=True), samples)):
+            with located(f"Id {batch['id'][row]!r}" if "id" in batch else f"Row {row}"):
+                level = np.concatenate(list(magnitudes(split_frames(wave[:count], config), config)))
+            np.sqrt(level * level + config.epsilon, out=values[row, : len(level)])
+        result = torch.from_numpy(values).to(waves.device)
+        return with_sequence(batch, "spectrogram", result, lengths, Field(axis="frames"))
+
+
+class Normalize:
+    """Standardise a sequence to (x - mean) / std, and set its padding to 0, as Matcha-TTS does.
+
+    `mean` and `std` are numbers, or arrays (C,) with one for each band, as `store.stats` gives.
+
+    >>> import ttskit as tk
+    >>> Normalize(-5, 2)(tk.collate([{"mel": [[-1.0], [-7.0]]}, {"mel": [[-3.0]]}]))["mel"][..., 0]
+    tensor([[ 2., -1.],
+            [ 1.,  0.]])
+    """
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike, *, field: str = "mel") -> None:
+        self._mean, self._std = (torch.as_tensor(x, dtype=torch.float32) for x in (mean, std))
+        if not (self._mean.isfinite().all() and (self._std.isfinite() & (self._std > 0)).all()):
+            raise ValueError(f"mean={mean!r} must be finite, and std={std!r} finite and above 0.")
+        self._field = field
+
+    def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
+        name, real = self._field, batch.mask(self._field)
+        values = (batch[name] - self._mean.to(real.device)).div_(self._std.to(real.device))
+        values[~real] = 0
+        field = replace(schema_of(batch)[name], pad=0)
+        return with_sequence(batch, name, values, batch[f"{name}_lengths"], field)
+
+
+class Compose:
+    """Apply transforms in turn, given one by one or as a list. They share the generator.
+
+    >>> import ttskit as tk
+    >>> both = Compose(Spectrogram(), RandomSegments(4, mel="vits"))
+    >>> both(tk.collate([{"wave": np.zeros(2600)}]), torch.Generator())
+    Batch(wave=(1, 1024), spectrogram=(1, 4, 513), 5 keys)
+    """
+
+    def __init__(self, *transforms: Transform | Iterable[Transform]) -> None:
+        groups = (each if isinstance(each, Iterable) else [each] for each in transforms)
+        self._transforms = [transform for group in groups for transform in group]
+
+    def __call__(self, batch: Any, generator: torch.Generator) -> Any:
+        for transform in self._transforms:
+            batch = transform(batch, generator)
+        return batch

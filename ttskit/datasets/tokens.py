@@ -132,3 +132,21 @@ class TokenTTSDataset(FileDataset):
             "codes": np.ascontiguousarray(codes),
             **{key: record.get(key) for key in self._extras},
         }
+
+    def _value(self, name: str, index: int) -> Any:
+        row = int(self._rows[index])
+        if name == "codes":
+            return self._load(row)[name]
+        record = self._entries[row][1]
+        own = {"id": self._ids[row], "text": record["text"].strip(), "tokens": self._tokens[row]}
+        return own.get(name, record.get(name))
+
+
+def codebook_size_of(dataset: Any) -> int | None:
+    """Return the size that a dataset checks its codes against, if it was given one."""
+    return dataset._size if isinstance(dataset, TokenTTSDataset) else None
+
+
+def read_field(dataset: TokenTTSDataset, name: str, indices: np.ndarray) -> list[Any]:
+    """Return one field of some items. Only `codes` opens their files."""
+    return [dataset._value(name, index) for index in indices.tolist()]

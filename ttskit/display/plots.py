@@ -14,8 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
+from ttskit.batching.collators import is_packed
 from ttskit.display.outputs import interact, play, still
 from ttskit.features.mel import resolve_mel
+from ttskit.fields import PAD_VALUES, frame_field
 
 __all__ = [
     "waveform", "mel", "alignment", "batch", "lengths", "plan", "balance", "codes",
@@ -75,8 +77,17 @@ def alignment(
 
 
 def batch(batch: Mapping[str, Any], field: str = "mel", *, ax: Axes | None = None) -> Axes:
-    """Draw a padded field `(B, T)` or `(B, T, C)`, one strip a row, with its padding in grey."""
-    ax, values = _axes(ax, 3.4), np.atleast_3d(batch[field].detach().cpu().float().numpy())
+    """Draw a padded field `(B, T)` or `(B, T, C)`, one strip a row, with its padding in grey.
+
+    A packed field is one strip, parted into its items. Without a mel, the main field is drawn.
+    """
+    field = frame_field(batch) or field if field == "mel" else field
+    values = np.atleast_3d(batch[field].detach().cpu().float().numpy())
+    unit = {"tokens": "tokens", "durations": "tokens", "targets": "tokens", "wave": "samples"}
+    ax = _axes(ax, 2.4 if is_packed(batch, field) else 3.4)
+    ax.set_xlabel(unit.get(field, "frames"))
+    if is_packed(batch, field):
+        return _packed(batch, field, values[0], ax)
     rows, width = values.shape[:2]
     padding = np.arange(width) >= batch[f"{field}_lengths"].cpu().numpy()[:, None]
     strips = np.where(padding[:, :, None], np.nan, values)[:, :, ::-1].transpose(0, 2, 1)
@@ -86,9 +97,26 @@ def batch(batch: Mapping[str, Any], field: str = "mel", *, ax: Axes | None = Non
     )
     ax.hlines(np.arange(1, rows) - 0.5, 0, width, color="white", linewidth=min(1.5, 30 / rows))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    unit = {"tokens": "tokens", "durations": "tokens", "targets": "tokens", "wave": "samples"}
-    ax.set(xlabel=unit.get(field, "frames"), ylabel="row of the batch")
+    ax.set_ylabel("row of the batch")
     ax.set_title(f"{field}: {rows} rows, {padding.mean():.1%} padding (grey)", parse_math=False)
+    return ax
+
+
+def _packed(batch: Mapping[str, Any], field: str, values: np.ndarray, ax: Axes) -> Axes:
+    """Draw values `(N, C)` above a bar for each item, which is orange where the loss counts."""
+    edges, width = batch[f"{field}_offsets"].cpu().numpy(), len(values)
+    ax.imshow(values.T, origin="lower", cmap="magma", extent=(0, width, 0, 1), **_IMAGE)
+    ax.broken_barh(list(zip(edges, np.diff(edges))), (-0.25, 0.2), color=_BLUE)
+    title = f"{field}: {len(edges) - 1:,} items packed into {width:,} {ax.get_xlabel()}"
+    if field in ("tokens", "targets") and "targets" in batch:
+        counts = batch["targets"][0].cpu().numpy() != PAD_VALUES["targets"]
+        runs = np.flatnonzero(np.diff(counts, prepend=False, append=False)).reshape(-1, 2)
+        ax.broken_barh([(a, b - a) for a, b in runs], (-0.25, 0.2), color=_ORANGE, linewidth=0)
+        title += f", {counts.mean():.0%} with a loss (orange)"
+    ax.vlines(edges[1:-1], -0.25, 1, color="white", linewidth=min(3, 60 / len(edges)))
+    ax.set(xlim=(0, width), ylim=(-0.25, 1))
+    ax.set_yticks([-0.15, 0.5], ["items", field], parse_math=False)
+    ax.set_title(title, parse_math=False)
     return ax
 
 

@@ -1,0 +1,311 @@
+"""Text and codec tokens as one sequence, for a language model that speaks."""
+
+import operator
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset, Subset
+
+from ttskit.corpus.selection import select_rows
+from ttskit.datasets.lm import encode_text
+from ttskit.datasets.prompts import Prompts
+from ttskit.datasets.tokens import TokenTTSDataset, codebook_size_of, read_field
+from ttskit.errors import DataError, check_choice, located
+from ttskit.features.text import tokenizer as make_tokenizer
+from ttskit.fields import PAD_VALUES, Field, Item, plain
+from ttskit.store.mapped import Selection
+from ttskit.store.store import Store, source_of
+
+_IGNORED = int(PAD_VALUES["targets"])
+_SAMPLE = 128  # clips that are read to find the codebooks' number and size
+_Flat = tuple[np.ndarray, list[int]]  # some clips' int64 values end to end, and each one's steps
+
+
+class SpeechLMDataset(Dataset[Item]):
+    """Items of `id`, `tokens` (N,) and `targets` (N,), from a store or a `TokenTTSDataset`.
+
+    A clip is `bos`, its text, `sep`, its codes frame by frame, and `eos`; code c of codebook k has
+    the id `offset + k * codebook_size + c`. `targets` holds the next id, or -100 outside the
+    speech and its `eos`. By default the codes follow the `text_size` ids of the text, and the
+    three special ids come last. `codebook_size` defaults to the power of two that holds a sample
+    of the codes. With a pretrained model's `tokenizer`, `text` is read in place of `tokens`.
+
+    With `prompt_by`, such as "speaker", another clip with that label and at most
+    `max_prompt_frames` comes first, and `prompt_id` names it. It depends only on `seed`, the epoch
+    and the item. `unprompted` counts the items that have no such clip. Split the store first.
+
+    >>> import ttskit as tk
+    >>> store = tk.write_store("store", [{"id": "a", "tokens": [1, 2], "codes": [[0, 3], [2, 1]]}])
+    >>> data = SpeechLMDataset(store, text_size=10, codebook_size=4)
+    >>> data[0]["tokens"].tolist(), data[0]["targets"].tolist()
+    ([18, 1, 2, 19, 10, 17, 12, 15], [-100, -100, -100, 10, 17, 12, 15, 20])
+    >>> data.vocab_size, data.decode(data[0]["tokens"]).tolist()
+    (21, [[0, 3], [2, 1]])
+    """
+
+    pad_values = PAD_VALUES
+
+    def __init__(
+        self,
+        store: Any,
+        *,
+        prompt_by: str | None = None,
+        max_prompt_frames: int | None = None,
+        seed: int = 0,
+        tokenizer: Any = None,
+        text_size: int | None = None,
+        codebook_size: int | None = None,
+        offset: int | None = None,
+        bos: int | None = None,
+        sep: int | None = None,
+        eos: int | None = None,
+    ) -> None:
+        rows = np.arange(len(store))
+        while isinstance(store, Subset):
+            store, rows = store.dataset, select_rows(store.indices, len(store.dataset))[rows]
+        if not isinstance(store, Store | TokenTTSDataset):
+            raise TypeError(f"SpeechLMDataset takes a store or TokenTTSDataset, not {type(store)}.")
+        if not len(rows):
+            raise DataError("The dataset is empty. Check the selection or the split that made it.")
+        for name in ("codes", "tokens" if tokenizer is None else "text", prompt_by or "codes"):
+            if name not in store.fields:
+                raise DataError(
+                    f"The items have no field {name!r}, only {list(store.fields)}. A store needs "
+                    "prepare(codec=...), and prompt_by one of its columns."
+                )
+        if max_prompt_frames is not None and not (prompt_by and max_prompt_frames >= 1):
+            raise ValueError("max_prompt_frames must be 1 or more, and needs prompt_by=.")
+        self._store: Any = store
+        source, self._epoch = source_of(store), 0
+        self._rows = source.locate(rows) if source else rows  # in the whole store
+        if isinstance(tokenizer, str | Mapping):
+            tokenizer = make_tokenizer(tokenizer)
+        self._tokenizer = store.tokenizer if tokenizer is None else tokenizer
+        self._texts = None if tokenizer is None else self._encode_texts()
+        self._set_vocabulary(text_size, codebook_size, offset, [bos, sep, eos])
+
+        frames = store.lengths("codes")[rows]
+        texts = list(map(len, self._texts)) if self._texts else store.lengths("tokens")[rows]
+        self._lengths = frames * self.codebooks + texts + 3
+        self.fields = ("id", "tokens", "targets") + ("prompt_id",) * bool(prompt_by)
+        self._settings = f"prompt_by={prompt_by!r}"
+        self._prompts, self.unprompted = None, len(rows)
+        if prompt_by:
+            usable = frames <= (max_prompt_frames or np.inf)
+            labels = self._read(prompt_by, self._rows)
+            self._prompts = Prompts(labels, self._rows, self._lengths, usable, seed)
+            self._settings += f", max_prompt_frames={max_prompt_frames}, seed={seed}"
+            self.unprompted = int((self._prompts.longest == 0).sum())
+        if prompt_by and self.unprompted:
+            warnings.warn(
+                f"{self.unprompted:,} of {len(rows):,} items get no prompt: no other clip has "
+                f"their {prompt_by}{' and fits max_prompt_frames' * bool(max_prompt_frames)}.",
+                stacklevel=2,
+            )
+
+    def _read(self, name: str, rows: np.ndarray) -> Any:
+        """Return a field's values in rows of the whole store, whatever the selection."""
+        if name == "id" and name not in self._store.fields:
+            return rows.tolist()
+        if source := source_of(self._store):
+            values = Selection(source.mapped).values(name, rows)
+            return values if isinstance(values, list) else values.tolist()
+        return read_field(self._store, name, rows)
+
+    def _encode_texts(self) -> list[np.ndarray]:
+        texts = []
+        for name, text in zip(self._read("id", self._rows), self._read("text", self._rows)):
+            with located(f"Id {name!r}"):
+                texts.append(np.array(encode_text(self._tokenizer, text), np.int32))
+        return texts
+
+    def _set_vocabulary(self, text_size: Any, size: Any, offset: Any, special: list[Any]) -> None:
+        # Sizes are found from the whole store, so that the sides of a split agree.
+        source, size = source_of(self._store), size or codebook_size_of(self._store)
+        whole = np.arange(len(source.mapped.digests if source else self._store))
+        sample = self._read("codes", whole[:1] if size else whole[:: -(-len(whole) // _SAMPLE)])
+        if sample[0].dtype.kind not in "iu":
+            raise DataError(f"The codes are {sample[0].dtype}. Store them as integers.")
+        self.codebooks = int(np.prod(sample[0].shape[1:]))
+        self.codebook_size = size or 1 << max(int(x.max(initial=0)) for x in sample).bit_length()
+        text_size = text_size or _count_ids(self._tokenizer)
+        if not text_size and self._tokenizer is not None:
+            raise ValueError("This tokenizer does not tell how many ids it has. Pass text_size=.")
+        if not text_size:
+            parts = np.array_split(whole, -(-len(whole) // 4096))
+            text_size = 1 + max(np.hstack([0, *self._read("tokens", p)]).max() for p in parts)
+        self.text_size = operator.index(text_size)
+        self.offset = self.text_size if offset is None else operator.index(offset)
+        codes = range(self.offset, self.offset + self.codebooks * self.codebook_size)
+        taken = [each + 1 for each in special if each is not None]
+        fresh = iter(range(first := max(self.text_size, codes.stop, *taken), first + 3))
+        ids = [next(fresh) if each is None else operator.index(each) for each in special]
+        self.bos, self.sep, self.eos = ids
+        if min(*ids, self.offset) < 0 or self.sep == self.eos or any(i in codes for i in ids):
+            raise ValueError(
+                f"bos, sep and eos are {ids}, and the codes take the ids {codes.start} to "
+                f"{codes.stop - 1}. Use ids from 0 up, outside the codes, with sep unlike eos."
+            )
+        self.vocab_size = max(first, max(ids) + 1)
+        self._shifts = np.array(codes[:: self.codebook_size])
+
+    def _read_flat(self, name: str, rows: np.ndarray) -> _Flat:
+        if not (source := source_of(self._store)):
+            return _flatten(self._read(name, rows))
+        pieces, lengths = Selection(source.mapped).fetch(name, rows)
+        return np.frombuffer(b"".join(pieces), source.schema[name].dtype).astype(np.int64), lengths
+
+    def _join(self, texts: _Flat, codes: _Flat, names: Sequence[Any]) -> np.ndarray:
+        """Return the ids of some clips, end to end."""
+        count, text_size = self.codebooks, min(self.text_size, self.offset)
+        if len(codes[0]) != count * sum(codes[1]):
+            raise DataError(
+                f"Not all of {list(names)} have {count} codebooks, as the first item does. "
+                "Encode every clip alike."
+            )
+        _check_range(texts, 1, names, text_size, "text id", "text_size and offset")
+        _check_range(codes, count, names, self.codebook_size, "code", "codebook_size")
+        # Memoryviews are far quicker than arrays to slice and join.
+        text, speech = texts[0].data, (codes[0].reshape(-1, count) + self._shifts).ravel().data
+        bos, sep, eos = map(np.int64.tobytes, np.array([self.bos, self.sep, self.eos], np.int64))
+        parts: list[Any] = []
+        for tokens, frames in zip(texts[1], codes[1]):
+            parts += [bos, text[:tokens], sep, speech[: frames * count], eos]
+            text, speech = text[tokens:], speech[frames * count :]
+        return np.frombuffer(bytearray().join(parts), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Item:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        epoch = getattr(indices, "epoch", self._epoch)  # a Loader's sampler says which it is
+        columns = Sequences(self, select_rows(indices, len(self)), epoch).columns
+        for name in ("tokens", "targets"):
+            columns[name] = [np.frombuffer(piece, np.int64) for piece in columns[name]]
+        return [dict(zip(self.fields, row)) for row in zip(*columns.values())]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the prompts that indexing gives. A `Loader` follows its own epoch instead."""
+        self._epoch = operator.index(epoch)
+
+    def lengths(self, field: str) -> np.ndarray:
+        """Return int64 (items,): each item's length, with the longest prompt that it can get."""
+        check_choice("field", field, ("tokens", "targets"))
+        return self._lengths - 1 + (self._prompts.longest if self._prompts else 0)
+
+    @property
+    def fingerprint(self) -> str:
+        """The store's fingerprint, if it has one, and the settings that choose the prompts."""
+        return f"{getattr(self._store, 'fingerprint', '')} ({self._settings})".strip()
+
+    def encode(self, text: Any, *, prompt: Mapping[str, Any] | None = None) -> np.ndarray:
+        """Return the int64 ids (N,) that a model continues to speak `text`, a string or its ids.
+
+        `prompt` is an item of a store, whose voice is to be taken.
+        """
+        if isinstance(text, str) and self._tokenizer is None:
+            raise ValueError("This store names no tokenizer. Pass the text's ids.")
+        ids = encode_text(self._tokenizer, text) if isinstance(text, str) else plain(text)
+        texts, codes = [np.asarray(ids, np.int64)], [np.zeros((0, self.codebooks), np.int64)]
+        if prompt is not None:
+            texts.insert(0, self.encode(prompt["text" if self._texts else "tokens"])[1:-1])
+            codes.insert(0, np.asarray(plain(prompt["codes"]), np.int64))
+        return self._join(_flatten(texts), _flatten(codes), ["prompt", "text"][-len(texts) :])[:-1]
+
+    def decode(self, ids: Any) -> np.ndarray:
+        """Return the int64 codes (T, K) in generated ids (N,), from the last `sep` to `eos`.
+
+        Either may be absent. A last frame that is not whole is dropped.
+        """
+        ids = np.asarray(plain(ids), np.int64)
+        if ids.ndim != 1:
+            raise DataError(f"The ids have shape {ids.shape}. Decode one sequence at a time.")
+        ids = ids[ids != _IGNORED]
+        ids = ids[np.flatnonzero(ids == self.sep).max(initial=-1) + 1 :]
+        ids = ids[: np.flatnonzero(ids == self.eos).min(initial=len(ids))]
+        codes = ids[: len(ids) - len(ids) % self.codebooks].reshape(-1, self.codebooks)
+        codes = codes - self._shifts
+        for frame, k in np.argwhere((codes < 0) | (codes >= self.codebook_size))[:1]:
+            raise DataError(
+                f"Frame {frame} has id {codes[frame, k] + self._shifts[k]} for codebook {k}, whose "
+                f"{self.codebook_size} ids start at {self._shifts[k]}. Train for longer, or allow "
+                "only each codebook's own ids when generating."
+            )
+        return codes
+
+    def __repr__(self) -> str:
+        prompts = f", {self.unprompted:,} without a prompt" if self._prompts else ""
+        return (
+            f"<SpeechLMDataset: {len(self):,} items{prompts}, {self.codebooks} codebooks of "
+            f"{self.codebook_size:,}, {self.vocab_size:,} ids>"
+        )
+
+
+class Sequences:
+    """Some items of a `SpeechLMDataset`, with one epoch's prompts, as a `Source`."""
+
+    schema = {
+        "id": Field("json"),
+        "tokens": Field("array", "int64", axis="tokens"),
+        "targets": Field("array", "int64", pad=_IGNORED, axis="tokens"),
+        "prompt_id": Field("json"),
+    }
+
+    def __init__(self, data: SpeechLMDataset, items: np.ndarray, epoch: int) -> None:
+        clips, prompted = items, [False] * len(items)
+        if data._prompts:
+            pairs = np.stack([data._prompts.choose(items, epoch), items], axis=1)
+            clips, prompted = pairs[pairs >= 0], (pairs[:, 0] >= 0).tolist()
+        rows = data._rows[clips]
+        names, codes = data._read("id", rows), data._read_flat("codes", rows)
+        if data._texts:
+            texts = _flatten([data._texts[clip] for clip in clips])
+        else:
+            texts = data._read_flat("tokens", rows)
+        ids = data._join(texts, codes, names)
+        learnt, ends = ids.copy(), [0, *accumulate(data._lengths[clips].tolist())]
+        inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
+        for has_prompt in prompted:
+            own = first + has_prompt
+            start, stop = ends[first], ends[own + 1]
+            learnt[start : stop - codes[1][own] * data.codebooks - 1] = _IGNORED
+            prompt = names[first] if has_prompt else None
+            found.append((names[own], inputs[start : stop - 1], targets[start + 1 : stop], prompt))
+            first = own + 1
+        self.columns: dict[str, Any] = dict(zip(self.schema, zip(*found)))
+
+    def lengths(self, name: str) -> np.ndarray:
+        return np.array([len(value) for value in self.columns[name]])
+
+    def fetch(self, name: str, rows: np.ndarray) -> Any:
+        values = list(map(self.columns[name].__getitem__, rows.tolist()))
+        if self.schema[name].kind != "array":
+            return values
+        return [value.cast("B") for value in values], list(map(len, values))
+
+
+def _flatten(arrays: Sequence[np.ndarray]) -> _Flat:
+    return np.concatenate(arrays, axis=None).astype(np.int64), list(map(len, arrays))
+
+
+def _check_range(flat: _Flat, step: int, names: Any, limit: int, kind: str, option: str) -> None:
+    """Refuse values outside 0 to `limit` - 1. A clip has `step` of them for each of its steps."""
+    unsigned = flat[0].view(np.uint64)  # which makes a negative value too large
+    if unsigned.max(initial=0) >= limit:
+        bad = int(np.argmax(unsigned >= limit))
+        name = names[np.searchsorted(np.cumsum(flat[1]), bad // step, "right")]
+        raise DataError(
+            f"Id {name!r} has {kind} {flat[0][bad]}, not 0 to {limit - 1}. Set {option}."
+        )
+
+
+def _count_ids(tokenizer: Any) -> int:
+    """Return the size of a tokenizer's vocabulary, or 0 if it does not tell."""
+    table = getattr(tokenizer, "symbols", tokenizer)
+    return len(table) if hasattr(table, "__len__") else 0
