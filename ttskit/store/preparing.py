@@ -15,12 +15,13 @@ from ttskit.corpus import Corpus
 from ttskit.corpus.table import STRINGS, TIMES
 from ttskit.errors import DataError, check_choice
 from ttskit.features.durations import open_timings
-from ttskit.features.extractors import Feature, built_in, from_feature
+from ttskit.features.extractors import Feature, built_in, from_feature, learnt_durations
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.features.text import Tokenizer, tokenizer
 from ttskit.fields import STANDARD_FIELDS
 from ttskit.files import StrPath, cache_folder, local_path
 from ttskit.store import legacy
+from ttskit.store.aligning import find_aligner
 from ttskit.store.building import build
 from ttskit.store.cache import cached_folders
 from ttskit.store.recipe import Recipe, differences, merge, settings
@@ -125,7 +126,7 @@ def prepare(
     fixed = {"mel": config and asdict(config), "sample_rate": sample_rate, "dtype": dtype}
     fixed |= {"extractors": versions}
     job = Job(corpus, extractors, table, timings, errors == "skip")
-    store = _update(job, fixed, model, out, overwrite, workers=workers, executor=executor)
+    store = _update(job, fixed, model, _folders(like), out, overwrite, workers, executor)
     if store.skipped:
         warnings.warn(
             f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "
@@ -136,10 +137,11 @@ def prepare(
 
 
 def _first_rate(corpus: Corpus, skip: bool) -> int:
-    for row in range(len(corpus) - 1 if skip else 0):
+    """Return the sample rate of the first row, or with `skip` of the first that can be read."""
+    for row in range(len(corpus)) if skip else ():
         with contextlib.suppress(DataError):
             return corpus.load_audio(row)[1]
-    return corpus.load_audio(-1 if skip else 0)[1]
+    return corpus.load_audio(0)[1]
 
 
 def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
@@ -150,8 +152,21 @@ def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
     return recipe
 
 
+def _folders(like: Any) -> list[Path]:
+    if isinstance(like, Store):
+        return list(like.path) if isinstance(like.path, tuple) else [like.path]
+    return [local_path(like)] if isinstance(like, str | os.PathLike) else []
+
+
 def _update(
-    job: Job, fixed: Recipe, like: Recipe, out: StrPath | None, overwrite: bool, **running: Any
+    job: Job,
+    fixed: Recipe,
+    like: Recipe,
+    like_folders: list[Path],
+    out: StrPath | None,
+    overwrite: bool,
+    workers: int | None,
+    executor: Executor | None,
 ) -> Store:
     """Return the job's store: the one that is there if it is up to date, or else a new one."""
     recipe, rows = job.learn_tables(fixed, like), job.digest_rows()
@@ -164,14 +179,20 @@ def _update(
     with claim(folder) as ours:
         if (old := ours.manifest) and out is not None:
             base = old["recipe"]  # a named folder's tables go on from those already there
-            base = base if not like else like if differences(base, like) else merge(like, base)
+            if like:
+                base = like if differences(base, like) else merge(like, base)
             recipe = job.learn_tables(fixed, base)
             if not overwrite:  # a field may be added, since that loses nothing
                 added = recipe["extractors"] | old["recipe"].get("extractors", {})
                 check_recipe(folder, old["recipe"] | {"extractors": added}, recipe)
+        donors, notes = cached_folders() if out is None else [], {}
+        if recipe["extractors"].get("durations", "").startswith("learn"):
+            saved = find_aligner(job, recipe, [*like_folders, folder], donors, workers)
+            blank, notes["aligner"] = job.extractors["durations"].settings, saved
+            job.extractors["durations"] = learnt_durations(saved, resolve_mel(recipe), blank)
         job.find_keys(recipe)
-        digest = digest_json(recipe, rows, job.digest_keys(), job.faults)
-        donors = cached_folders() if out is None else []
+        fields = [(each.field.pad, each.field.axis) for each in job.extractors.values()]
+        notes["sources"] = digest = digest_json(recipe, fields, rows, job.digest_keys(), job.faults)
         if old and old.get("sources") == digest:
             current: Path | None = folder
         else:
@@ -189,4 +210,4 @@ def _update(
             return store
         ours.require_lock()
         del store  # Windows cannot delete a file that is mapped
-        return build(job, recipe, folder, donors, repairing=repairing, sources=digest, **running)
+        return build(job, recipe, folder, donors, repairing, workers, executor, notes)

@@ -14,6 +14,7 @@ def flatten(recipe: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
     flat.pop("text.fixed", None)  # whether a table may grow changes no id
+    flat.pop("text.voices", None)  # nor do the languages of its rows
     return {name: value for name, value in flat.items() if value is not None}
 
 
@@ -33,7 +34,7 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
                 f"{name}[{i}]: {x!r} and {y!r}" for i, (x, y) in enumerate(zip(a, b)) if x != y
             )
             found += list(clashes)[:1]
-        elif a != b and not _is_table(name):
+        elif a != b and (a == a or b == b) and not _is_table(name):  # NaN can be a pad value
             found.append(f"{name}: {a!r} and {b!r}")
     return found
 
@@ -46,6 +47,9 @@ def merge(first: Recipe, second: Recipe) -> Recipe:
             merged[key] = merge(value, second.get(key) or {})
         elif isinstance(value, list):
             merged[key] = max(value, second.get(key) or [], key=len)
+    if "voices" in first or "voices" in second:  # without them, a tokenizer has its own language
+        each = (text.get("voices", [text.get("language")]) for text in (first, second))
+        merged["voices"] = sorted(set().union(*each))
     return merged
 
 
