@@ -1,7 +1,11 @@
 """Packed speech tokens: LJSpeech's lengths, with 8 codebooks at 12.5 frames a second."""
 
+import csv
+import gzip
+import math
 import os
 import tempfile
+import warnings
 from functools import partial
 from itertools import combinations, pairwise
 
@@ -10,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import ttskit as tk
 from tests.benchmarks.corpora import drain
-from tests.benchmarks.harness import Result, ljspeech, race
+from tests.benchmarks.harness import DATA, Result, ljspeech, race
 
 BUDGET = 8192
 
@@ -64,6 +68,7 @@ def epoch(store, folder, rounds):
     import datasets
     from transformers import DataCollatorWithFlattening
 
+    datasets.disable_progress_bars()
     data = tk.SpeechLMDataset(store)
     rows = {"input_ids": [item["tokens"].astype("i4") for item in data]}
     rows["labels"] = [np.append(-100, item["targets"][:-1]).astype("i4") for item in data]
@@ -95,6 +100,36 @@ def epoch(store, folder, rounds):
         yield Result(name, seconds["ours", 1], peer, note="the default, 1")
 
 
+def many_speakers(folder):
+    """Prompts waste more room where speakers have few clips. Texts have 15 letters a second."""
+    for name, column, unit in (
+        ("librispeech_dev_clean", "seconds", 1),
+        ("common_voice_ps", "milliseconds", 1e-3),
+    ):
+        with gzip.open(DATA / "durations" / f"{name}.tsv.gz", "rt", encoding="utf-8") as file:
+            clips = [
+                (x["speaker"], float(x[column]) * unit)
+                for x in csv.DictReader(file, delimiter="\t")
+            ]
+        items = (
+            {
+                "speaker": who,
+                "tokens": [1] * int(15 * s),
+                "codes": np.ones((math.ceil(12.5 * s), 8), int),
+            }
+            for who, s in clips
+            if s <= 30
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*get no prompt")
+            data = tk.SpeechLMDataset(
+                tk.write_store(f"{folder}/{name}", items), prompt_by="speaker"
+            )
+        sizes = [batch["tokens"].numel() for batch in tk.Loader(data, max_frames=BUDGET, pack=True)]
+        used = 100 * np.mean(sizes) / BUDGET
+        yield Result(f"Packing with prompts, {name}: budget used", used, None, "%", "value")
+
+
 def planning(store, items, rounds):
     lengths = np.random.default_rng(0).choice(tk.SpeechLMDataset(store).lengths("tokens"), items)
     make = partial(tk.BucketSampler, lengths, max_frames=BUDGET)
@@ -107,5 +142,6 @@ def run(count=None, rounds=3):
     with tempfile.TemporaryDirectory() as folder:
         store = write_store(f"{folder}/store", count)
         yield from quality(store)
+        yield from many_speakers(folder) if (DATA / "durations").is_dir() else ()
         yield from planning(store, 10**6, rounds)
         yield from epoch(store, f"{folder}/table", rounds)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import ttskit as tk
-from tests.toys import assert_all_same, make_speech
+from tests.toys import assert_all_same, make_speech, tone_corpus
 
 SIZES = {"text_size": 20, "codebook_size": 16}  # so codes are 20 to 51, and bos, sep, eos 52 to 54
 
@@ -144,14 +144,22 @@ def test_a_token_manifest_gives_the_stores_items_without_opening_files_for_lengt
 
 
 def test_a_pretrained_models_tokenizer_and_ids(tmp_path):
-    clips = [{"id": x, "text": x, "speaker": 0, "codes": [[1, 2]]} for x in ("a bb", "ccc")]
-    store = tk.write_store(tmp_path, clips)
-    data = tk.SpeechLMDataset(
-        store, prompt_by="speaker", tokenizer=lambda text: [len(word) for word in text.split()],
-        text_size=100, codebook_size=10, offset=200, bos=98, sep=150, eos=99,
-    )  # fmt: skip
-    assert data[0]["tokens"].tolist() == [98, 3, 150, 201, 212, 99, 98, 1, 2, 150, 201, 212]
-    assert data.encode("a bb", prompt=store[1]).tolist() == data[0]["tokens"][:-2].tolist()
+    tokenizers = pytest.importorskip("tokenizers")
+    table = {"?": 0, "a": 1, "bb": 2, "ccc": 3, "<s>": 4, "</s>": 5}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(table, "?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+
+    def codec(waves):
+        return [[[1, 2]] for _ in waves]
+
+    codec.sample_rate = 16_000
+    corpus = tone_corpus(tmp_path, 2).with_columns(text=["a bb", "ccc"], speaker="al")
+    store = tk.prepare(corpus, mel=None, text=words, codec=codec)
+    assert tk.SpeechLMDataset(store).offset == len(table)
+    ids = {"offset": 200, "bos": 4, "sep": 150, "eos": 5}
+    data = tk.SpeechLMDataset(store, prompt_by="speaker", codebook_size=10, **ids)
+    assert data[0]["tokens"].tolist() == [4, 3, 150, 201, 212, 5, 4, 1, 2, 150, 201, 212]
+    assert data.encode([1, 2], prompt=store[1]).tolist() == data[0]["tokens"][:-2].tolist()
     assert data.vocab_size == 220 and data.lengths("tokens").tolist() == [12, 12]
 
 

@@ -16,24 +16,28 @@ def test_mimi_keeps_its_own_codes_and_the_words(data, tmp_path):
 
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")[[1, 7, 12, 19]]
     model = MimiModel.from_pretrained(mimi)
-    codec = tk.codebooks.Codec(model, codebooks=8, device="cpu")
+    codec = tk.codebooks.Codec(model, device="cpu")
     store = tk.prepare(corpus, tmp_path, mel=None, codec=codec)
     [batch] = tk.Loader(store, batch_size=4, shuffle=False)
     waves = [corpus.load_audio(row, sample_rate=24_000)[0] for row in range(4)]
     with torch.no_grad():
-        own = model.encode(torch.from_numpy(waves[1])[None, None]).audio_codes[0, :8].T
+        own = model.encode(torch.from_numpy(waves[1])[None, None]).audio_codes[0].T
     assert np.array_equal(store[1]["codes"], own) and codec.codebook_size == 2048
+    fewer = tk.codebooks.Codec(model, codebooks=8, device="cpu")
+    assert np.array_equal(fewer(waves[1:2])[0], own[:, :8])
     assert store.lengths("codes").tolist() == [-(-len(wave) // 1920) for wave in waves]
 
     def word_errors(waves):
-        heard = [each["text"] for each in asr([resample(w, 24_000, 16_000) for w in waves])]
+        heard = [
+            asr(resample(w, 24_000, 16_000), generate_kwargs={"language": "en"})["text"]
+            for w in waves
+        ]
         texts = ([re.sub(r"[^a-z]+", " ", x.lower()) for x in xs] for xs in (corpus["text"], heard))
         return jiwer.wer(*texts)
 
     asr = pipeline("automatic-speech-recognition", whisper, device="cpu", num_beams=1)
     decoded = [codec.decode(x[:n]) for x, n in zip(batch["codes"], batch["codes_lengths"])]
     before, after = word_errors(waves), word_errors(decoded)
-    print(f"Word errors: {before:.1%} in the recordings, {after:.1%} after Mimi")
     assert before < 0.25 and after <= before + 0.05
 
 

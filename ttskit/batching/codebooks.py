@@ -14,15 +14,8 @@ from ttskit.errors import DataError
 from ttskit.features.codecs import Codec, Encodec
 
 __all__ = [
-    "Codec",
-    "Encodec",
-    "add_ends",
-    "delay",
-    "flatten",
-    "remove_ends",
-    "undelay",
-    "unflatten",
-]
+    "Codec", "Encodec", "add_ends", "delay", "flatten", "remove_ends", "undelay", "unflatten",
+]  # fmt: skip
 
 
 def delay(

@@ -43,19 +43,15 @@ class Sentences:
         return ((number, sentence) for number, line in lines if (sentence := line.strip()))
 
     def encode(self, number: int, sentence: str) -> list[int]:
+        tokenizer = self._tokenizer
         with located(f"{self.path}, line {number}"):
-            return [self.bos, *encode_text(self._tokenizer, sentence), self.eos]
-
-
-def encode_text(tokenizer: Any, sentence: str) -> Any:
-    """Return a text's ids, without any ends, by whichever kind of tokenizer."""
-    if hasattr(tokenizer, "add_special_tokens"):  # Hugging Face would add its own ends
-        ids = tokenizer.encode(sentence, add_special_tokens=False)
-    elif hasattr(tokenizer, "encode_as_ids"):
-        ids = tokenizer.encode_as_ids(sentence)
-    else:
-        ids = getattr(tokenizer, "encode", tokenizer)(sentence)
-    return getattr(ids, "ids", ids)
+            if hasattr(tokenizer, "add_special_tokens"):  # Hugging Face would add its own ends
+                ids = tokenizer.encode(sentence, add_special_tokens=False)
+            elif hasattr(tokenizer, "encode_as_ids"):
+                ids = tokenizer.encode_as_ids(sentence)
+            else:
+                ids = getattr(tokenizer, "encode", tokenizer)(sentence)
+        return [self.bos, *getattr(ids, "ids", ids), self.eos]
 
 
 def shifted(ids: Any) -> Item:

@@ -10,11 +10,9 @@ import numpy as np
 from torch.utils.data import Dataset, Subset
 
 from ttskit.corpus.selection import select_rows
-from ttskit.datasets.lm import encode_text
 from ttskit.datasets.prompts import Prompts
 from ttskit.datasets.tokens import TokenTTSDataset, codebook_size_of, read_field
-from ttskit.errors import DataError, check_choice, located
-from ttskit.features.text import tokenizer as make_tokenizer
+from ttskit.errors import DataError, check_choice
 from ttskit.fields import PAD_VALUES, Field, Item, plain
 from ttskit.store.mapped import Selection
 from ttskit.store.store import Store, source_of
@@ -31,7 +29,7 @@ class SpeechLMDataset(Dataset[Item]):
     the id `offset + k * codebook_size + c`. `targets` holds the next id, or -100 outside the
     speech and its `eos`. By default the codes follow the `text_size` ids of the text, and the
     three special ids come last. `codebook_size` defaults to the power of two that holds a sample
-    of the codes. With a pretrained model's `tokenizer`, `text` is read in place of `tokens`.
+    of the codes. Set any of these to fit a pretrained model's vocabulary.
 
     With `prompt_by`, such as "speaker", another clip with that label and at most
     `max_prompt_frames` comes first, and `prompt_id` names it. It depends only on `seed`, the epoch
@@ -55,7 +53,6 @@ class SpeechLMDataset(Dataset[Item]):
         prompt_by: str | None = None,
         max_prompt_frames: int | None = None,
         seed: int = 0,
-        tokenizer: Any = None,
         text_size: int | None = None,
         codebook_size: int | None = None,
         offset: int | None = None,
@@ -70,26 +67,22 @@ class SpeechLMDataset(Dataset[Item]):
             raise TypeError(f"SpeechLMDataset takes a store or TokenTTSDataset, not {type(store)}.")
         if not len(rows):
             raise DataError("The dataset is empty. Check the selection or the split that made it.")
-        for name in ("codes", "tokens" if tokenizer is None else "text", prompt_by or "codes"):
+        for name in ("codes", "tokens", prompt_by or "codes"):
             if name not in store.fields:
                 raise DataError(
                     f"The items have no field {name!r}, only {list(store.fields)}. A store needs "
-                    "prepare(codec=...), and prompt_by one of its columns."
+                    "prepare(text=..., codec=...), and prompt_by one of its columns."
                 )
         if max_prompt_frames is not None and not (prompt_by and max_prompt_frames >= 1):
             raise ValueError("max_prompt_frames must be 1 or more, and needs prompt_by=.")
         self._store: Any = store
         source, self._epoch = source_of(store), 0
         self._rows = source.locate(rows) if source else rows  # in the whole store
-        if isinstance(tokenizer, str | Mapping):
-            tokenizer = make_tokenizer(tokenizer)
-        self._tokenizer = store.tokenizer if tokenizer is None else tokenizer
-        self._texts = None if tokenizer is None else self._encode_texts()
+        self._tokenizer = store.tokenizer
         self._set_vocabulary(text_size, codebook_size, offset, [bos, sep, eos])
 
         frames = store.lengths("codes")[rows]
-        texts = list(map(len, self._texts)) if self._texts else store.lengths("tokens")[rows]
-        self._lengths = frames * self.codebooks + texts + 3
+        self._lengths = frames * self.codebooks + store.lengths("tokens")[rows] + 3
         self.fields = ("id", "tokens", "targets") + ("prompt_id",) * bool(prompt_by)
         self._settings = f"prompt_by={prompt_by!r}"
         self._prompts, self.unprompted = None, len(rows)
@@ -115,13 +108,6 @@ class SpeechLMDataset(Dataset[Item]):
             return values if isinstance(values, list) else values.tolist()
         return read_field(self._store, name, rows)
 
-    def _encode_texts(self) -> list[np.ndarray]:
-        texts = []
-        for name, text in zip(self._read("id", self._rows), self._read("text", self._rows)):
-            with located(f"Id {name!r}"):
-                texts.append(np.array(encode_text(self._tokenizer, text), np.int32))
-        return texts
-
     def _set_vocabulary(self, text_size: Any, size: Any, offset: Any, special: list[Any]) -> None:
         # Sizes are found from the whole store, so that the sides of a split agree.
         source, size = source_of(self._store), size or codebook_size_of(self._store)
@@ -131,9 +117,8 @@ class SpeechLMDataset(Dataset[Item]):
             raise DataError(f"The codes are {sample[0].dtype}. Store them as integers.")
         self.codebooks = int(np.prod(sample[0].shape[1:]))
         self.codebook_size = size or 1 << max(int(x.max(initial=0)) for x in sample).bit_length()
-        text_size = text_size or _count_ids(self._tokenizer)
-        if not text_size and self._tokenizer is not None:
-            raise ValueError("This tokenizer does not tell how many ids it has. Pass text_size=.")
+        if not text_size and self._tokenizer:
+            text_size = len(self._tokenizer.symbols)
         if not text_size:
             parts = np.array_split(whole, -(-len(whole) // 4096))
             text_size = 1 + max(np.hstack([0, *self._read("tokens", p)]).max() for p in parts)
@@ -209,13 +194,14 @@ class SpeechLMDataset(Dataset[Item]):
 
         `prompt` is an item of a store, whose voice is to be taken.
         """
-        if isinstance(text, str) and self._tokenizer is None:
-            raise ValueError("This store names no tokenizer. Pass the text's ids.")
-        ids = encode_text(self._tokenizer, text) if isinstance(text, str) else plain(text)
-        texts, codes = [np.asarray(ids, np.int64)], [np.zeros((0, self.codebooks), np.int64)]
+        if isinstance(text, str):
+            if self._tokenizer is None:
+                raise ValueError("This store names no tokenizer. Pass the text's ids.")
+            text = self._tokenizer.encode(text)
+        texts, codes = [plain(text)], [np.zeros((0, self.codebooks), np.int64)]
         if prompt is not None:
-            texts.insert(0, self.encode(prompt["text" if self._texts else "tokens"])[1:-1])
-            codes.insert(0, np.asarray(plain(prompt["codes"]), np.int64))
+            texts.insert(0, plain(prompt["tokens"]))
+            codes.insert(0, plain(prompt["codes"]))
         return self._join(_flatten(texts), _flatten(codes), ["prompt", "text"][-len(texts) :])[:-1]
 
     def decode(self, ids: Any) -> np.ndarray:
@@ -264,11 +250,7 @@ class Sequences:
             clips, prompted = pairs[pairs >= 0], (pairs[:, 0] >= 0).tolist()
         rows = data._rows[clips]
         names, codes = data._read("id", rows), data._read_flat("codes", rows)
-        if data._texts:
-            texts = _flatten([data._texts[clip] for clip in clips])
-        else:
-            texts = data._read_flat("tokens", rows)
-        ids = data._join(texts, codes, names)
+        ids = data._join(data._read_flat("tokens", rows), codes, names)
         learnt, ends = ids.copy(), [0, *accumulate(data._lengths[clips].tolist())]
         inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
         for has_prompt in prompted:
@@ -303,9 +285,3 @@ def _check_range(flat: _Flat, step: int, names: Any, limit: int, kind: str, opti
         raise DataError(
             f"Id {name!r} has {kind} {flat[0][bad]}, not 0 to {limit - 1}. Set {option}."
         )
-
-
-def _count_ids(tokenizer: Any) -> int:
-    """Return the size of a tokenizer's vocabulary, or 0 if it does not tell."""
-    table = getattr(tokenizer, "symbols", tokenizer)
-    return len(table) if hasattr(table, "__len__") else 0
