@@ -65,6 +65,8 @@ def _read_object(path: Path, reading: Reading) -> pa.Table | None:
 
     It is a record, or holds a list of them, or maps each path or id to a text or a record.
     """
+    if {".jsonl", ".ndjson"} & set(path.suffixes):
+        return None
     lines = (line.strip() for _, line in read_lines(path, encoding=reading.encoding))
     first, second, *_ = *islice(filter(None, lines), 2), "", ""
     if not first.startswith("{") or second.startswith("{") or (second and first.endswith("}")):
@@ -77,7 +79,7 @@ def _read_object(path: Path, reading: Reading) -> pa.Table | None:
     paths = (re.search(EXTENSION, value) for value in values if isinstance(value, str))
     if len(values) == 1 and isinstance(values[0], list):
         records = values[0]
-    elif reading.match(whole) or len(set(map(type, values))) != 1 or any(paths):
+    elif reading.match(whole) or len(set(map(type, values)) - {type(None)}) != 1 or any(paths):
         records = [whole]
     else:  # as pairs, since a dict would drop a repeated key
         keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]
