@@ -16,6 +16,7 @@ from ttskit.corpus import Corpus, read_corpus
 from ttskit.corpus.joining import concat
 from ttskit.datasets.fastspeech import FastSpeechDataset
 from ttskit.datasets.lm import TextDataset
+from ttskit.datasets.speech_lm import SpeechLMDataset
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.demo import demo_corpus
 from ttskit.errors import DataError
@@ -42,7 +43,7 @@ __all__ = [
     "MelConfig", "log_mel", "griffin_lim", "tokenizer",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
-    "FastSpeechDataset", "TokenTTSDataset", "TextDataset", "TextStream",
+    "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "TextDataset", "TextStream",
     "average_checkpoints", "latest_checkpoint", "DataError",
     "codebooks", "durations", "plots", "transforms",
 ]  # fmt: skip

@@ -85,3 +85,9 @@ def test_a_mask_refuses_lengths_beyond_its_axis():
         with pytest.raises(ValueError, match=r"mel_lengths exceed axis 1 of mel, \(2, 80, 100\)"):
             make()
     assert "(2, 80, 100)" in batch._repr_html_()
+
+
+def test_a_stores_axes_give_way_once_its_items_are_edited(tmp_path):
+    [item] = tk.write_store(tmp_path, [{"mel": np.ones((6, 1)), "energy": np.ones(6)}])
+    item["mel"] = item["mel"][::2]
+    assert [tk.collate([item], pad_to=4)[name].shape[1] for name in item] == [4, 6]

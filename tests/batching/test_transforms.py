@@ -87,3 +87,11 @@ def test_mistakes_are_named():
     for message, fault in faults.items():
         with pytest.raises(ValueError, match=message):
             fault()
+
+
+def test_segments_follow_the_batchs_padding_and_cut_a_pitch_with_a_spare_frame():
+    item = {"mel": np.ones((2, 80)), "voiced": np.ones(2), "pitch": np.arange(3.0) + 1}
+    batch = tk.collate([item], pad_values={"voiced": -9}).to("cpu")
+    cut = RandomSegments(4, mel="hifigan")(batch, torch.Generator())
+    assert cut["voiced"].tolist() == [[1, 1, -9, -9]] and cut["pitch"].tolist() == [[1, 2, 0, 0]]
+    assert "segment_start" not in batch

@@ -21,7 +21,7 @@ __all__ = [
 def delay(
     codes: Tensor, lengths: Tensor, *, fill: int, delays: Sequence[int] | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Start codebook k `delays[k]` steps late, or k: `(B, T, K)` to `(B, T + max(delays), K)`.
+    """The delay pattern: shift codebook k by `delays[k]`, or k, giving `(B, T + max(delays), K)`.
 
     `fill` goes in the gaps and the padding. It must not be a code, so `result != fill` is the mask.
 
@@ -52,7 +52,7 @@ def undelay(
 
 
 def flatten(codes: Tensor, lengths: Tensor, *, codebook_size: int) -> tuple[Tensor, Tensor]:
-    """Spell each frame out, `(B, T, K)` to `(B, T * K)`, adding `k * codebook_size` to codebook k.
+    """Interleave codebooks, `(B, T, K)` to `(B, T * K)`, adding `k * codebook_size` to the kth.
 
     >>> codes = torch.tensor([[[1, 4], [2, 5]]])
     >>> flat, lengths = flatten(codes, torch.tensor([2]), codebook_size=10)

@@ -49,7 +49,7 @@ class Batch(dict[str, Any]):
     _schema: Schema = {}  # of its source, for transforms
 
     def __getstate__(self) -> None:
-        return None
+        return None  # a pickle holds the items alone, as `torch.load(weights_only=True)` needs
 
     def mask(self, field: str) -> torch.Tensor:
         """Return bool (B, T): True where `field` holds real data, False on padding."""
@@ -106,7 +106,9 @@ class Batch(dict[str, Any]):
         return self._map(pin)
 
     def _map(self, change: Any) -> "Batch":
-        return Batch({k: change(v) if torch.is_tensor(v) else v for k, v in self.items()})
+        changed = Batch({k: change(v) if torch.is_tensor(v) else v for k, v in self.items()})
+        changed._schema = self._schema
+        return changed
 
     def _sequences(self) -> list[str]:
         return [name for name in self if f"{name}_lengths" in self]
@@ -211,6 +213,8 @@ def collate_rows(
                     np.array([0, *accumulate(lengths)], np.int64)
                 )
             value = plain(pad_values.get(name, field.pad))
+            if value != field.pad:
+                batch._schema = batch._schema | {name: replace(field, pad=value)}
             flat = _pad(pieces, width * field.step_bytes, str(field.dtype), value, pool, widen)
             batch[name] = torch.from_numpy(flat.reshape(len(pieces), width, *field.shape))
             batch.setdefault(f"{name}_lengths", torch.from_numpy(np.array(lengths, np.int64)))
@@ -249,6 +253,11 @@ class ItemSource:
         schema = {name: self._describe(name) for name in self._columns}
         for name in schema.keys() & (axes or ()):
             schema[name] = replace(schema[name], axis=axes[name])  # type: ignore[index]
+        framed = [name for name, f in schema.items() if (f.kind, f.axis) == ("array", "frames")]
+        main = frame_field(framed)
+        for name in framed if main else ():  # a store's items may have been edited since
+            if not np.array_equal(self.lengths(name), self.lengths(str(main))):
+                schema[name] = replace(schema[name], axis="unknown")
         self.schema = find_axes(schema, self.lengths)
 
     def _describe(self, name: str) -> Field:

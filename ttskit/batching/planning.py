@@ -1,9 +1,12 @@
 """An epoch's batches, as a pure function of lengths, caps, seed and epoch.
 
+The method is bucketing by a noisy sort: sort the items by length plus random noise, cut that order
+greedily into batches, and shuffle the batches.
+
 Every cap comes down to one number an item, its *room*: the most rows that a batch holding it
 may have. A plan is an `order` of items and `spans`, a `(batches, 2)` array of slices of it.
 
-Plans must be the same on any CPU and NumPy version. So chance comes from raw generator bits,
+Plans must be the same on any CPU and NumPy version. So randomness comes from raw generator bits,
 no sort has ties, and floats meet only operations that IEEE 754 defines exactly.
 """
 
@@ -117,7 +120,7 @@ def _levels(lengths: np.ndarray) -> np.ndarray:
 
 
 def _warp(frames: np.ndarray, room: np.ndarray, windows: float) -> np.ndarray:
-    """Place the lengths on an axis `windows` long, where even noise buys the most mixing.
+    """Rescale the lengths to `windows` widths of the noise, to mix the most for the least padding.
 
     Padding grows with the noise and mixing with the batches that it spans. The best trade
     stretches each range of lengths by the root of its density, over the rows of its batches.
@@ -161,7 +164,7 @@ def _noisy_sort(
 
 
 def _cut(room: np.ndarray) -> np.ndarray:
-    """Return the spans that fill each batch in turn with as many items as it has room for.
+    """Cut greedily: return the spans that fill each batch in turn as far as its items' room allows.
 
     >>> _cut(np.array([3, 3, 3, 3, 2, 2, 1])).tolist()
     [[0, 3], [3, 5], [5, 6], [6, 7]]
@@ -209,14 +212,14 @@ def shuffled(values: np.ndarray, bits: Bits) -> np.ndarray:
 
 
 def _by_room(items: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Return the items, tightest first. No other order cuts into fewer batches."""
+    """Sort the items by room, least first. No other order cuts into fewer batches."""
     return items[rank(room[items].astype(np.int64))]
 
 
 def _count_draws(shares: np.ndarray, draws: int, offset: int) -> np.ndarray:
-    """Lay the shares end to end, and count the teeth of an even comb that fall on each."""
+    """Systematic sampling: each item is drawn its expected number of times, rounded up or down."""
     ends = np.cumsum(shares)
-    excess = int(ends[-1]) - draws * ONE  # left by rounding; it must not add or lose a tooth
+    excess = int(ends[-1]) - draws * ONE  # left by rounding; it must not add or lose a draw
     ends += min(max(offset, -excess), ONE - 1 - max(excess, 0))
     return np.diff(ends // ONE, prepend=0)
 
@@ -224,8 +227,8 @@ def _count_draws(shares: np.ndarray, draws: int, offset: int) -> np.ndarray:
 def _draw(shares: np.ndarray, room: np.ndarray, bits: Bits) -> np.ndarray:
     """Return as many draws as items, each item's count its share rounded down or up.
 
-    The comb runs from the tightest items to the roomiest, so every epoch has the same mix of
-    lengths to within one item, and `_fewest_batches` can vouch for all of them.
+    The sample is stratified by length: items are sorted by their room first. So every epoch has
+    the same mix of lengths to within one item, and `_fewest_batches` holds for all of them.
     """
     items = _by_room(shuffled(np.arange(len(room), dtype=np.int32), bits), room)
     return np.repeat(items, _count_draws(shares[items], len(room), bits.random_raw() % ONE))
@@ -251,13 +254,13 @@ def _fewest_batches(room: np.ndarray, shares: np.ndarray | None) -> int:
 
 
 def _find_copies(order: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """Return the positions whose item their batch already holds."""
+    """Return the positions of items that occur earlier in the same batch."""
     seats = rank(order.astype(np.int64))  # an item's copies side by side, by position
     return np.sort(seats[1:][(np.diff(order[seats]) == 0) & (np.diff(batch[seats]) == 0)])
 
 
 def _lay_out(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each batch's start and rows, as they lie in the order, and each position's batch."""
+    """Return each batch's start and size, sorted by start, and the batch of each position."""
     starts = np.sort(spans[:, 0])
     rows = np.diff(starts, append=spans.max())
     return starts, rows, np.repeat(np.arange(len(rows)), rows)
@@ -266,7 +269,7 @@ def _lay_out(spans: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _spread_copies(
     order: np.ndarray, spans: np.ndarray, frames: np.ndarray, room: np.ndarray, bits: Bits
 ) -> None:
-    """Swap copies that share a batch with items ever further away, where both then fit.
+    """Separate repeated draws of an item that share a batch, by random swaps of growing reach.
 
     No batch goes over a cap, or grows more than an eighth longer.
     """

@@ -193,7 +193,7 @@ class BucketSampler(Resumable):
         self._passes: list[object] = []
 
     def _remaining(self, start: _Position) -> Steps:
-        """Return this rank's steps, without those that each earlier world size took."""
+        """Return this rank's steps, skipping those taken in this epoch under each world size."""
         order, spans = self._planner.plan(start.epoch, start.batches)
         skipped, spare = 0, np.resize(spans[: self._world, 0], self._world)
         for world, done in [*start.taken, (self._world, 0)]:
@@ -343,7 +343,7 @@ def tell_epochs(sampler: BucketSampler) -> None:
 
 
 def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batches:
-    """Yield from `fetch(epoch, steps)`. Each sets the position; the last ends an epoch."""
+    """Yield the batches of `fetch(epoch, steps)`, advancing the sampler's position with each."""
     start = latest = sampler._position
     steps, end = sampler._remaining(start), _Position(start.epoch + 1, sampler._count)
     if not steps:

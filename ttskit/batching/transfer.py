@@ -19,7 +19,7 @@ _MPS_TYPES = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
 class _Producer(threading.Thread):
-    """Puts one value of `source`, or its exception, in `results` for each ticket."""
+    """The producer thread of a bounded queue: each ticket lets it fetch one value of `source`."""
 
     def __init__(self, source: Iterable[Any]) -> None:
         super().__init__(name="ttskit-prefetch", daemon=True)
@@ -57,7 +57,7 @@ def _stop_producers() -> None:
 
 
 class Background(Iterator[Any]):
-    """The values of `source`, which a thread keeps up to `depth` ahead.
+    """An iterator over `source`, which a background thread reads up to `depth` values ahead.
 
     `finish` is applied to each on the caller's thread. Ctrl-C while waiting loses no value.
     """

@@ -32,7 +32,7 @@ class RandomSegments:
     Batch(mel=(4, 32, 80), wave=(4, 8192), 5 keys)
     """
 
-    _hop: int | None = None
+    _hop: int | None = None  # for pickles from before `hop_length`
 
     def __init__(self, frames: int, *, mel: MelLike | None, hop_length: int | None = None) -> None:
         if frames < 1:
@@ -57,7 +57,8 @@ class RandomSegments:
         choices = (usable - self._frames).clamp(min=0) + 1
         starts = torch.randint(2**62, choices.shape, generator=generator) % choices
         lengths = usable.clamp(max=self._frames)
-        cut = Batch(batch, segment_start=starts)
+        scales |= dict.fromkeys(schema.keys() & {"pitch", "energy"}, 1)  # even with a spare frame
+        cut = batch
         for name, scale in scales.items():
             rows = batch[name]
             pad = self._mel.silence if name == "mel" and self._mel else schema[name].pad
@@ -65,6 +66,7 @@ class RandomSegments:
             cut = with_sequence(cut, name, empty, lengths * scale, schema[name])
             for row, (start, n) in enumerate((torch.stack([starts, lengths], 1) * scale).tolist()):
                 cut[name][row, :n] = rows[row, start : start + n]
+        cut["segment_start"] = starts
         return cut
 
 

@@ -9,7 +9,7 @@ import torch
 
 
 class BufferPool:
-    """Lends arrays, and takes each back when the last tensor or view on it has died.
+    """A memory pool: a buffer is reused once no tensor or view refers to it.
 
     A fresh array costs a page fault for every 4 kB, which takes longer than filling it.
     """

@@ -77,8 +77,9 @@ def write_store(
         if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
         names = write_items(folder, items, total, model, pad_values or ())
-        # Items that were changed may have other lengths, so only a plain copy keeps the axes.
-        axes = source.mapped.manifests[0].get("axes", {}) if source and items is origin else {}
+        declared = source.mapped.manifests[0].get("axes", {}) if source else {}
+        # Changed items may have other lengths, so their axes of time are inferred afresh.
+        axes = {name: axis for name, axis in declared.items() if items is origin or axis is None}
         return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes)
 
 
