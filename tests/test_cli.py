@@ -56,6 +56,8 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     assert main([*command, "--max-seconds", "4"]) == 0
     kept, printed = tk.read_corpus(tmp_path / "voice"), capsys.readouterr().out
     assert kept.load_audio(0)[1] == 22_050 and max(kept["seconds"]) <= 4
-    assert f"Kept  {kept['seconds'].sum() / 60:6.1f} min  {len(kept)} clips" in printed
-    assert re.search(r"Lost +0.\d min  no pause \(\d+\)\n +sonnet.mp3, [\d.]+ to", printed)
+    assert f"Kept  {kept['seconds'].sum() / 60:6.1f} min  clips: {len(kept)}" in printed
+    assert re.search(r"Lost +0.\d min  no pause: \d+\n +sonnet.mp3, [\d.]+ to", printed)
     assert main(command) == 2 and "not empty" in capsys.readouterr().err
+    for options, flag in (["--val", ".1"], "--val"), (["--format", "styletts2"], "--language"):
+        assert main([*command, *options]) == 2 and flag in capsys.readouterr().err

@@ -276,7 +276,8 @@ def test_ids_tell_recordings_of_one_name_apart_and_do_not_depend_on_the_order(tm
     for path in paths:
         path.parent.mkdir()
         record(path, LINES[:1])
-    ids = ["mon_take_wav_00000300", "tue_take_wav_00000300"]
+    end = round(1000 * tk.segment(paths[0])[0]["end"])
+    ids = [f"{day}_take_wav_00000300_{end:08d}" for day in ("mon", "tue")]
     assert list(tk.segment(tmp_path)["id"]) == list(tk.segment(paths[::-1])["id"])[::-1] == ids
     with pytest.raises(tk.DataError, match="no recording at"):
         tk.segment(tmp_path / "wed")

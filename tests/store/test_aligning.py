@@ -59,6 +59,14 @@ def test_a_small_trial_or_another_tokenizer_lends_no_aligner(speech, learnt):
     assert learnt == [3, 8, 8]
 
 
+def test_segments_of_one_recording_count_as_clips_of_their_own(speech, learnt):
+    rows = {"audio": speech[0]["audio"], "text": "a", "start": np.arange(5) / 10}
+    segments = tk.Corpus({"id": list("abcde"), **rows})
+    for count in (1, 5, 4):
+        tk.prepare(segments[:count], durations="learn")
+    assert learnt == [1, 5]
+
+
 def test_a_clip_with_too_few_frames_is_named(speech, tmp_path):
     short = tk.Corpus(
         {"audio": [write_tone(tmp_path / "short.wav", 0.1)], "text": speech[0]["text"]}

@@ -42,7 +42,7 @@ _PAIRS = {  # the lists for training and for validation, where `val` is given
     "nemo": ("train_manifest.json", "val_manifest.json"),
     "parquet": ("train", "validation"),
 }
-_ONE_LIST = ("ljspeech", "piper", "f5", "gpt_sovits")  # formats with no place for a split
+ONE_LIST = ("ljspeech", "piper", "f5", "gpt_sovits")  # formats with no place for a split
 
 
 def _file_name(id: str) -> str:
@@ -126,14 +126,16 @@ def _name_files(corpus: Utterances, format: str) -> list[str]:
 def _hold_out(corpus: Utterances, format: str, val: float | None) -> np.ndarray:
     """Return a mask of the rows for validation."""
     if val is None:
-        if format not in TRAINERS or format in _ONE_LIST:
+        if format not in TRAINERS or format in ONE_LIST:
             return np.zeros(len(corpus), bool)
         if "split" in corpus.columns:  # the trainer needs a split, and the corpus has its own
-            held = np.array([not str(split).startswith("train") for split in corpus["split"]])
+            held = np.array(
+                [not str(split or "train").startswith("train") for split in corpus["split"]]
+            )
             if 0 < held.sum() < len(held):
                 return held
         val = 0.05
-    if format in _ONE_LIST:
+    if format in ONE_LIST:
         raise ValueError(
             f"format={format!r} has one list, so it takes no val=. To keep rows from the trainer, "
             "export corpus.split(val)[0]."

@@ -53,7 +53,7 @@ def segment(
     >>> tone, pause = np.sin(np.arange(48_000) / 9) / 2, np.zeros(16_000)
     >>> soundfile.write("talk.wav", np.concatenate([pause, tone, pause, tone, pause]), 16_000)
     >>> [(row["id"], row["start"], row["end"]) for row in segment("talk.wav")]
-    [('talk_00000800', 0.8, 4.3), ('talk_00004800', 4.8, 8.3)]
+    [('talk_00000800_00004300', 0.8, 4.3), ('talk_00004800_00008300', 4.8, 8.3)]
     """
     if not 0 <= min_seconds < max_seconds:
         raise ValueError(
@@ -298,16 +298,16 @@ def _quote(text: str) -> str:
     return repr(text if len(text) <= 200 else f"{text[:140]} … {text[-57:]}")
 
 
-def _name(row: Row, start: float) -> str:
-    """Return the id of a stretch: its recording's, and the millisecond at which it starts."""
-    return f"{row['id']}_{round(start * 1000):08d}"
+def _name(row: Row, start: float, end: float) -> str:
+    """Return an id with both times, so that a review's decision never meets another cut."""
+    return f"{row['id']}_{round(start * 1000):08d}_{round(end * 1000):08d}"
 
 
 def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     start, end = sounds.span(piece)
     share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard)
     text = " ".join(piece.text.split())
-    return dict(row, id=_name(row, start), text=text, start=start, end=end, mismatch=share)
+    return dict(row, id=_name(row, start, end), text=text, start=start, end=end, mismatch=share)
 
 
 def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
@@ -325,7 +325,7 @@ def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue
             losses.append((float(start), float(end), "no speech", "silence, or a steady sound."))
     skipped = []
     for start, end, kind, why in sorted(losses):
-        id = _name(row, start) if end > start else row["id"]  # or a clip might have that id
+        id = _name(row, start, end)
         message = f"{start:.2f} to {end:.2f} s: {why}"
         skipped.append(Skipped(id, kind, row["audio"], None, message, start, end))
     return skipped

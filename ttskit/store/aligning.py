@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
 from ttskit.store.recipe import Recipe
@@ -20,7 +22,7 @@ def find_aligner(
     It is that of the first of the `given` stores to have one for this tokenizer; else that of the
     `cached` store with the most of these clips, if it has half of them; else a new one.
     """
-    clips, best, most = {span[0] for span in job.spans}, "", 0
+    clips, best, most = {(source, start or 0) for source, start, _ in job.spans}, "", 0
     for folder in (*given, *cached):
         with contextlib.suppress(DataError, OSError):
             manifest = read_manifest(folder)
@@ -28,7 +30,9 @@ def find_aligner(
                 continue
             if folder in given:
                 return manifest["aligner"]
-            shared = len(clips.intersection(open_store(folder)["audio"]))
+            store = open_store(folder)
+            starts = np.nan_to_num(store["start"]) if "start" in store.fields else [0] * len(store)
+            shared = len(clips.intersection(zip(store["audio"], starts)))
             if shared > most and 2 * shared >= len(clips):
                 best, most = manifest["aligner"], shared
     pairs = [(inputs["symbols"], job.spans[row]) for row, inputs in job.inputs.items()]

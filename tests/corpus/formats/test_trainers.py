@@ -253,3 +253,27 @@ def test_datasets_loads_a_parquet_export_with_its_audio(corpus, tmp_path, monkey
         assert row["text"] == TEXTS[i]
         assert row["audio"]["bytes"] == Path(corpus[i]["audio"]).read_bytes()
         np.testing.assert_array_equal(new.load_audio(i)[0], corpus.load_audio(i)[0])
+
+
+@pytest.mark.parametrize("names", [["angry", "neutral"], ["de", "en"]])
+def test_speakers_named_like_labels_come_back(corpus, tmp_path, names):
+    corpus[:2].with_columns(speaker=names).export(tmp_path / "out", format="piper")
+    assert tk.read_corpus(tmp_path / "out")["speaker"].tolist() == names
+
+
+def test_rows_with_no_split_are_trained_on(corpus, tmp_path):
+    joined = corpus[:1] + corpus[1:].with_columns(split=["test"] + ["train"] * (len(corpus) - 2))
+    new = joined.export(tmp_path / "out", format="xtts")
+    assert new["id"][new["split"] == "val"].tolist() == [corpus[1]["id"]]
+
+
+def test_a_corpus_with_no_texts_is_refused_for_a_trainer(corpus, tmp_path):
+    with pytest.raises(tk.DataError, match="No row has a text.*format='csv'"):
+        corpus.with_columns(text="").export(tmp_path / "out", format="piper")
+    corpus.with_columns(text="").export(tmp_path / "out", format="csv")
+    assert tk.read_corpus(tmp_path / "out")["speaker"].tolist() == corpus["speaker"].tolist()
+
+
+def test_a_missing_number_is_left_out_of_json(corpus, tmp_path):
+    path = corpus.with_columns(mismatch=float("nan")).write(tmp_path, format="lhotse")
+    assert b"NaN" not in gzip.decompress(path.read_bytes())

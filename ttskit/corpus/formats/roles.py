@@ -214,16 +214,17 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
         if timed and "start" not in names and _ascend(columns[a], columns[b]):
             names[a], names[b] = "start", "end"
     for kind in ("decimal", *_LABELS):
-        # In a list of three columns, "male" and "female" are what its two voices are called.
-        for i in free(kind)[: kind != "gender" or len(kinds) > 3]:
-            names[i] = "seconds" if kind == "decimal" else kind
+        for i in free(kind)[:1]:
+            # Of three columns, a label before the text names the voice, and so does a gender.
+            if kind == "decimal" or len(kinds) > 3 or (kind != "gender" and i > text):
+                names[i] = "seconds" if kind == "decimal" else kind
 
     # 4. The speaker is the first other label that most rows have, unless it never repeats.
-    for i in free("word", "integer", "name", "prose", "gender"):
+    for i in free("word", "integer", "name", "prose", *_LABELS):
         if i < audio and "id" not in names and _names_files(columns[i], columns[audio]):
             names[i] = "id"
         elif "speaker" not in names and 2 * len(cells[i]) >= min(len(columns[i]), _SAMPLE):
-            few = len(cells[i]) < 100 and kinds[i] in ("word", "integer", "gender") and i > audio
+            few = len(cells[i]) < 100 and kinds[i] in ("word", "integer", *_LABELS) and i > audio
             counts = kinds[i] == "integer" and _measures(columns[i], columns[text])
             if (few or len(set(cells[i])) < len(cells[i])) and not counts and i not in varied:
                 names[i] = "speaker"

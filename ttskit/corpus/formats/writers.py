@@ -26,7 +26,8 @@ _SHARD_BYTES = 500_000_000  # of audio in one Parquet file
 
 
 def _filled(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in row.items() if value is not None and value != ""}
+    """Leave out what is missing: None, "" and NaN, which JSON lacks."""
+    return {name: v for name, v in row.items() if v is not None and v != "" and v == v}
 
 
 def _ljspeech(corpus: Utterances, path: Path) -> Iterator[str]:
@@ -165,7 +166,12 @@ def check_fit(corpus: Utterances, format: str) -> None:
         raise DataError("The corpus is empty, so there is nothing to write.")
     check_ids(corpus)
     if format in TRAINERS:
-        return  # checked as its lines are made
+        if not corpus["text"].any():
+            raise DataError(
+                f"No row has a text, which format={format!r} needs. Use tk.transcribe, or "
+                "format='csv' to type them in."
+            )
+        return  # the rest is checked as its lines are made
     if format not in ("ljspeech", "filelist", "lhotse"):
         _check_names(corpus, format)
     if format == "ljspeech" and (count := len(set(corpus["speaker"]))) > 1:
