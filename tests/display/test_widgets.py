@@ -100,7 +100,7 @@ def test_a_report_shows_its_findings_and_its_broken_clips(corpus, tmp_path):
     user = User(tk.audit(corpus), tmp_path)
     assert "error, missing audio" in user.read() and not user.Audio.value
     user.choose("shortest")
-    assert user.listed()[0] == "d"  # what could not be measured comes last
+    assert user.listed()[0] == "⚠ d"  # what could not be measured comes last
     user.Select.index = user.listed().index("⚠ b")
     assert bytes(user.Image.value).startswith(b"\x89PNG")
     user.choose("missing audio")

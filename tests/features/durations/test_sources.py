@@ -77,7 +77,11 @@ def test_a_real_mismatch_names_the_clip_and_the_cause(tmp_path, given, cause):
 
 @pytest.mark.parametrize(
     ("spec", "cause"),
-    [([[1], [2]], "2 arrays for 1 rows"), (True, "True"), ("nowhere", "neither 'ctc', a column")],
+    [
+        ([[1], [2]], "2 arrays for 1 rows"),
+        (True, "True"),
+        ("nowhere", "neither 'learn', 'ctc', a column"),
+    ],
 )
 def test_a_bad_source_is_named(tmp_path, spec, cause):
     with pytest.raises(tk.DataError, match=cause):
