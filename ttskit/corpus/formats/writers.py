@@ -18,7 +18,7 @@ from ttskit.corpus import audio
 from ttskit.corpus.formats import detect, read, speakers
 from ttskit.corpus.formats.reading import Reading, tidy
 from ttskit.corpus.formats.trainers import TRAINERS
-from ttskit.corpus.table import TIMES, Utterances, check_ids, origins_of, read_headers, where
+from ttskit.corpus.table import TIMES, pc, Utterances, check_ids, origins_of, read_headers, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
 
@@ -202,7 +202,9 @@ def _check_copy(corpus: Utterances, copy: Utterances, format: str) -> list[str]:
                     f"which would read back as {back!r}. Use corpus.export, or format='csv'."
                 )
     kept = (*_used_columns(copy), *TIMES)
-    return [name for name in _used_columns(corpus) if name not in kept]
+    lost = [name for name in _used_columns(corpus) if name not in kept]
+    table = corpus.to_arrow()  # a column of NaN holds nothing to lose
+    return [name for name in lost if not pc.all(table[name].is_null(nan_is_null=True)).as_py()]
 
 
 def _find_traps(corpus: Utterances, format: str) -> Iterator[str]:
