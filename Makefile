@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
+
+# Only the modules in use get compiled, on their first import, which is quicker than pip doing all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lab notebooks bench stress extras
 

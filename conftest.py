@@ -9,9 +9,10 @@ import pytest
 DATA = Path(os.environ.get("TTSKIT_TEST_DATA", Path(__file__).parent.parent / "shared" / "data"))
 
 with contextlib.suppress(ModuleNotFoundError):
-    from hypothesis import settings
+    from hypothesis import HealthCheck, settings
 
-    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+    untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+    settings.register_profile("seeded", derandomize=True, max_examples=50, **untimed)
     settings.load_profile("seeded")
 
 

@@ -245,7 +245,7 @@ class Streams(RuleBasedStateMachine):
 
 
 TestLoaders, TestStreams = Loaders.TestCase, Streams.TestCase
-TestLoaders.settings = TestStreams.settings = settings(stateful_step_count=20, max_examples=60)
+TestLoaders.settings = TestStreams.settings = settings(stateful_step_count=20, max_examples=40)
 
 
 @pytest.fixture

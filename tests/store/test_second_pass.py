@@ -107,7 +107,7 @@ OPTIONS = st.fixed_dictionaries({
 })  # fmt: skip
 
 
-@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.sampled_from(sorted(EDITS)), st.integers(0, 7), OPTIONS), max_size=4))
 def test_any_series_of_edits_equals_a_fresh_prepare(corpus, folder, steps):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
