@@ -93,5 +93,9 @@ def tone_corpus(folder, count=8):
     })  # fmt: skip
 
 
+EARLIER_THREADS = set()  # of iterators that another test's trainer or traceback still holds
+
+
 def kit_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("ttskit")]
+    """Return the kit's threads that this test has started and left running."""
+    return [t for t in set(threading.enumerate()) - EARLIER_THREADS if t.name.startswith("ttskit")]
