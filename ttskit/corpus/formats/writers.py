@@ -18,7 +18,7 @@ from ttskit.corpus import audio
 from ttskit.corpus.formats import detect, read, speakers
 from ttskit.corpus.formats.reading import Reading, tidy
 from ttskit.corpus.formats.trainers import TRAINERS
-from ttskit.corpus.table import TIMES, pc, Utterances, check_ids, origins_of, read_headers, where
+from ttskit.corpus.table import TIMES, Utterances, check_ids, origins_of, pc, read_headers, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
 
