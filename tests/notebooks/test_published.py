@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parent.parent / "notebooks"
+FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 LOCAL_PATH = re.compile(
     r"(?<![\w.:/<])/(home|Users|root|tmp|work|var|private|opt|usr|mnt)/|\b[A-Z]:\\\\|site-packages"
@@ -36,7 +36,7 @@ def text_of(bundle):
     return "".join(bundle.get("text/plain", ""))
 
 
-def notebook(counts=(1, 2), source="assert 1 + 1 == 2", shown="2"):
+def example(counts=(1, 2), source="assert 1 + 1 == 2", shown="2"):
     cell = {"cell_type": "code", "source": source, "outputs": [{"data": {"text/plain": shown}}]}
     return json.dumps({"cells": [{**cell, "execution_count": count} for count in counts]})
 
@@ -71,7 +71,7 @@ def test_the_index_gives_each_question():
     ids=lambda value: str(value)[:30],
 )
 def test_the_check_finds_each_fault(options, expected):
-    assert faults(notebook(**options)) == expected
+    assert faults(example(**options)) == expected
 
 
 def sanitized(text):
