@@ -112,8 +112,9 @@ def test_a_fault_names_its_clip(corpus, fault, options, cause, batch_size):
 
 
 def test_mistakes_are_named(corpus):
-    with pytest.raises(ValueError, match="cannot be named 'mel'"):
-        tk.prepare(corpus, features={"mel": tk.Feature(len)})
+    for names in (["mel"], ["mel_length"], ["x_length", "x"]):
+        with pytest.raises(ValueError, match=f"cannot be named '{names[0]}'"):
+            tk.prepare(corpus, features=dict.fromkeys(names, tk.Feature(len)))
     with pytest.raises(TypeError, match="tk.Feature"):
         tk.prepare(corpus, features={"x": len})
     with pytest.raises(ValueError, match="needs a mel"):

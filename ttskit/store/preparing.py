@@ -118,8 +118,9 @@ def prepare(
         config, sample_rate, dtype, pitch=pitch, energy=energy, wave=wave, codec=codec,
         timings=timings, blank=table.symbols[0] if table and table.blank else None,
     )  # fmt: skip
+    taken = _RESERVED.union(f"{name}_length" for name in (*extractors, *(features or ())))
     for name, feature in (features or {}).items():
-        if not str(name).isidentifier() or name in _RESERVED or name.endswith("_lengths"):
+        if not str(name).isidentifier() or name in taken or name.endswith("_lengths"):
             raise ValueError(f"A feature cannot be named {name!r}. Choose a word of your own.")
         extractors[name] = from_feature(name, feature, sample_rate, list(extractors))
     versions = {name: each.version for name, each in extractors.items() if each.version}
