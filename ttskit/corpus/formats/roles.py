@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from difflib import SequenceMatcher
 from itertools import pairwise
 from statistics import mean
 from typing import Any
@@ -147,12 +146,13 @@ def _kind(cells: list[str]) -> str:
 
 def _is_normalized(raw: Any, text: Any, loosely: bool) -> bool:
     """Tell whether one column repeats another or, `loosely`, spells it out."""
+    from rapidfuzz.distance import Indel
 
     def likeness(a: str, b: str) -> float:
         words = set(re.findall(r"\b[^\W\d]+\b", a))
         if re.search(r"\d", a) and not re.search(r"\d", b) and words <= set(re.split(r"\W", b)):
             return 1  # only the numbers differ, and they may be most of it
-        return SequenceMatcher(None, a[:200], b[:200], False).ratio()
+        return Indel.normalized_similarity(a[:200], b[:200])
 
     pairs = [(a.lower(), b.lower()) for a, b in zip(*_filled(raw, text))]
     pairs = [pairs[row] for row in spread(len(pairs), 20)]
