@@ -4,7 +4,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -54,7 +56,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         (saved({"a": {"verdict": "keep"}})[:-5], "not valid JSON"),
         ('[{"id": "a"}]', "not a review file"),
         ('{"version": 1, "decisions": {}}', "not a review file"),
-        (saved({}, version=2), "format 2, and this ttskit reads format 1"),
+        (saved({}, version=3), "format 3, and this ttskit reads formats 1 to 2"),
+        (saved({"a": {"start": 1}}, 2), "id 'a': start=1 and end=nan are no segment"),
+        (saved({"a": {"start": 2, "end": 1}}, 2), "id 'a'.*no segment"),
+        (saved({"a": {"start": "1,5", "end": "2"}}, 2), "id 'a'.*as numbers"),
+        (saved({"a": {"start": 0, "end": 10**400}}, 2), "id 'a'.*no segment"),
         (saved({"a": {"verdict": "rejected"}}), "id 'a'.*'keep' or 'reject'"),
         (saved({"a": {"txet": "One."}}), "id 'a'"),
         (saved({"a": "reject"}), "id 'a'"),
@@ -111,6 +117,63 @@ def test_a_report_loses_its_errors_unless_they_are_overruled(tmp_path):
     assert review.apply(report)["id"].tolist() == ["a", "b", "d"]
 
 
+def test_a_correction_clears_only_errors_of_the_text(tmp_path):
+    corpus = tone_corpus(tmp_path, 4).with_columns(id=list("abcd"), text=["", "", "Three.", ""])
+    soundfile.write(corpus[1]["audio"], np.zeros(8000), 8000)
+    Path(corpus[2]["audio"]).unlink()
+    report, review = tk.audit(corpus), Review(tmp_path / "review.json")
+    for id in "abc":
+        review.correct(id, "Typed.")
+    review.cut("d", 0.0, 0.1)
+    assert review.apply(report)["id"].tolist() == ["a"]
+
+
+def test_a_cut_clears_only_errors_of_the_times(tmp_path):
+    corpus = tone_corpus(tmp_path, 2).with_columns(id=list("ab"), start=0.0, end=500.0)
+    report, review = tk.audit(corpus), Review(tmp_path / "review.json")
+    review.cut("a", 0.0, 0.1)
+    review.correct("b", "Typed.")
+    assert len(report.clean) == 0 and review.apply(report)["id"].tolist() == ["a"]
+
+
+def test_a_cut_moves_the_audio_and_drops_what_was_measured_on_the_old_one(tmp_path):
+    ramp = np.arange(32_000, dtype=np.int16)
+    soundfile.write(tmp_path / "talk.wav", ramp, 8000)
+    rows = {"id": list("abc"), "audio": tmp_path / "talk.wav", "text": "Hm.", "take": [7, 8, 9]}
+    rows |= {"start": [0, 1, None], "end": [1, 2, None], "seconds": [1, 1, 4]}
+    corpus = tk.Corpus(rows | {"mismatch": [0.1, 0.2, 0.3], "durations": [[86], [86], [344]]})
+    review = Review(tmp_path / "review.json")
+    review.cut("b", np.float32(0.75), 2.5)
+    review.cut("c", 3, 4)  # a whole file becomes a segment
+    review.cut("of another split", 0, 1)
+    reviewed = Review(review.path).apply(corpus)
+    names = "start", "end", "seconds", "mismatch", "durations", "take"
+    assert [[row[name] for name in names] for row in reviewed] == [
+        [0, 1, 1, 0.1, [86], 7],
+        [0.75, 2.5, 1.75, None, None, 8],
+        [3, 4, 1, None, None, 9],
+    ]
+    np.testing.assert_array_equal(reviewed.load_audio(1)[0] * 2**15, ramp[6000:20_000])
+    assert corpus["end"][1] == 2 and repr(review).endswith("0 corrected, 3 cut>")
+    store = tk.prepare(corpus)
+    assert tk.prepare(review.apply(store)).lengths("mel").tolist() == [86, 150, 86]
+    with pytest.raises(tk.DataError, match="id 'b'.*durations"):
+        tk.prepare(reviewed.with_columns(text="m"), durations="durations")
+
+
+def test_only_a_file_with_times_needs_format_2(tmp_path):
+    review = Review(tmp_path / "review.json")
+    review.keep("a")
+    review.cut("b", 0.5, 2)
+    decisions = {"a": {"verdict": "keep"}, "b": {"start": 0.5, "end": 2}}
+    assert json.loads(review.path.read_bytes()) == json.loads(saved(decisions, 2))
+    for start, end in (2, 2), (-1, 2), (0, np.inf), (None, None), ("0", "1"):
+        with pytest.raises(tk.DataError, match="id 'b'.*no segment"):
+            review.cut("b", start, end)
+    review.forget("b")
+    assert json.loads(review.path.read_bytes()) == json.loads(saved({"a": {"verdict": "keep"}}))
+
+
 def test_a_script_needs_no_widgets():
     script = (
         "import sys, ttskit as tk; from ttskit.quality.review import Review;"
@@ -120,13 +183,14 @@ def test_a_script_needs_no_widgets():
     subprocess.run([sys.executable, "-c", script, V1], check=True)
 
 
-WORDS = st.sampled_from(["a", "b", "verdict", "text", "keep", "reject"]) | st.text(max_size=3)
+WORDS = st.sampled_from(["a", "b", "verdict", "text", "keep", "reject", "start", "end"])
+WORDS |= st.text(max_size=3)
 VALUES = st.recursive(
     st.none() | st.floats() | WORDS, lambda x: st.lists(x) | st.dictionaries(WORDS, x), max_leaves=6
 )
 
 
-@given(st.binary() | st.builds(saved, VALUES, st.just(1) | VALUES).map(str.encode))
+@given(st.binary() | st.builds(saved, VALUES, st.integers(1, 2) | VALUES).map(str.encode))
 def test_any_file_gives_a_corpus_or_a_data_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     path.write_bytes(content)
