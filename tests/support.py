@@ -1,5 +1,6 @@
 """Helpers shared by the tests."""
 
+import multiprocessing
 import os
 
 import pytest
@@ -21,3 +22,13 @@ def child_env(**extra):
     """Return the environment for a child process, whose gloo ranks stay on the loopback."""
     loopback = "lo0" if os.name == "posix" and os.uname().sysname == "Darwin" else "lo"
     return {**os.environ, "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", **extra}
+
+
+def processes():
+    """Return a multiprocessing context whose children start with the slow imports done."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    slow = "ttskit pytest soundfile pandas torch._dynamo lightning accelerate transformers.trainer"
+    context.set_forkserver_preload(slow.split())  # which passes over any that is not installed
+    return context

@@ -1,21 +1,16 @@
 """A small model and its training runs, which the tests start in processes of their own.
 
-python -m tests.training RUN FOLDER RANK WORLD_SIZE
-
 Each `with_` function trains and validates under one trainer, as docs/training.md shows it. It
 saves after every step, stops where it is told to, and resumes from what its folder holds.
 """
 
 import os
-import subprocess
-import sys
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import torch
 
 import ttskit as tk
-from tests.support import child_env
+from tests.support import child_env, processes
 from tests.toys import make_items
 
 EPOCHS = 3
@@ -50,15 +45,15 @@ def find_loss(model, batch):
 
 def start(run, folder, world_size=1):
     """Run a function of this module on each rank, and return their exit statuses."""
-    command = [sys.executable, "-m", "tests.training", run, str(folder)]
-    options = {"env": child_env(), "cwd": Path(__file__).parents[1]}
+    jobs = [(run, folder, rank, world_size) for rank in range(world_size)]
+    ranks = [processes().Process(target=main, args=job) for job in jobs]
     with ExitStack() as stack:
-        ranks = []
-        for rank in range(world_size):
-            process = subprocess.Popen([*command, str(rank), str(world_size)], **options)
-            ranks.append(stack.enter_context(process))
+        for process in ranks:
+            process.start()
             stack.callback(process.kill)  # a rank that hangs must not outlive the test
-        return [process.wait(timeout=600) for process in ranks]
+        for process in ranks:
+            process.join(timeout=600)
+        return [process.exitcode for process in ranks]
 
 
 def train(folder, *, die_after=None):
@@ -275,6 +270,8 @@ def dealt_by_accelerate(folder):
 
 
 def main(name, folder, rank, world_size):
+    os.environ.update(child_env())
+    torch.set_num_threads(1)
     if name in ("die", "finish"):
         return train(folder, die_after=17 if name == "die" else None)
     runs = plan_runs(folder, world_size)  # as a script does, before its trainer joins the ranks
@@ -289,7 +286,3 @@ def main(name, folder, rank, world_size):
     torch.save(result, folder / f"rank{rank}.pt")
     barrier()
     return torch.distributed.destroy_process_group() if world_size > 1 else None
-
-
-if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))

@@ -5,7 +5,6 @@ import errno
 import gc
 import itertools
 import json
-import multiprocessing
 import os
 import random
 import signal
@@ -23,6 +22,7 @@ from torch.utils.data import DataLoader
 
 import ttskit as tk
 from tests.benchmarks.harness import anonymous_mb
+from tests.support import processes
 from tests.test_docs import BLOCK, ROOT, read
 from tests.toys import assert_all_same, make_items, tone_corpus
 
@@ -68,12 +68,7 @@ def run_the_readme(pipe, folder):
 @pytest.fixture(scope="module")
 def start():
     """Call it for a process that is ready to write, and the pipe that tells it to."""
-    quick = "forkserver" in multiprocessing.get_all_start_methods()
-    context = multiprocessing.get_context("forkserver" if quick else "spawn")
-    if quick:
-        context.set_forkserver_preload(
-            [__name__, "ttskit.store.preparing", "soundfile", "pandas", "torch._dynamo"]
-        )
+    context = processes()
 
     def start(*arguments, target=write_when_told):
         ours, theirs = context.Pipe()
