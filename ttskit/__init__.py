@@ -27,6 +27,7 @@ from ttskit.features.mel import MelConfig, log_mel
 from ttskit.features.segmenting import segment, transcribe
 from ttskit.features.text import tokenizer
 from ttskit.quality.auditing import audit
+from ttskit.quality.evaluation import evaluate, with_audio
 from ttskit.quality.review import Review
 from ttskit.store.preparing import prepare
 from ttskit.store.store import Store, open_store
@@ -34,12 +35,13 @@ from ttskit.store.writing import write_store
 
 if typing.TYPE_CHECKING:
     from ttskit.display import plots
+    from ttskit.display.comparing import compare
     from ttskit.display.widgets import explore
 
 __version__ = "0.1.0"
 __all__ = [
     "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe",
-    "audit", "Review", "explore",
+    "audit", "Review", "explore", "with_audio", "evaluate", "compare",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
@@ -55,12 +57,12 @@ aliases.install()
 def __getattr__(name: str) -> typing.Any:
     if name in aliases.MOVED:
         return importlib.import_module(f"ttskit.{name}")
-    # These two bring in matplotlib and ipywidgets, which a training job does not need.
-    if name not in ("explore", "plots"):
+    # These bring in matplotlib and ipywidgets, which a training job does not need.
+    if name not in ("compare", "explore", "plots"):
         raise AttributeError(f"module 'ttskit' has no attribute {name!r}")
-    from ttskit.display import plots, widgets
+    from ttskit.display import comparing, plots, widgets
 
-    return plots if name == "plots" else widgets.explore
+    return {"compare": comparing.compare, "explore": widgets.explore, "plots": plots}[name]
 
 
 def __dir__() -> list[str]:

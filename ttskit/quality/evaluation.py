@@ -1,0 +1,271 @@
+"""Scores for generated speech, clip by clip and whole, with bootstrap intervals."""
+
+import hashlib
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ttskit.corpus import Corpus
+from ttskit.corpus.audio import Clip, resample
+from ttskit.corpus.decoding import map_clips
+from ttskit.corpus.table import at_row, spans_of, where
+from ttskit.errors import DataError, located
+from ttskit.features.extractors import Feature
+from ttskit.features.mel import check_wave
+from ttskit.features.recognition import Asr, letters, open_recognizer
+from ttskit.parallel import progress
+from ttskit.quality.cepstra import cepstra, warped_distance
+from ttskit.quality.wording import is_english, split_words
+from ttskit.summaries import summary_html
+
+_RESAMPLES = 5000
+# Each score's title, its format, and the measure that weighs its clips.
+_SCORES = {
+    "wer": ("word errors", "{:.1%}", "words"),
+    "cer": ("character errors", "{:.1%}", "characters"),
+    "mcd": ("cepstral distance", "{:.2f} dB", None),
+    "similarity": ("speaker similarity", "{:.3f}", None),
+}
+
+
+class Score(NamedTuple):
+    """A figure for a whole corpus, and the ends of its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What `evaluate` measured. `a - b` is the difference on the same sentences, clip by clip."""
+
+    corpus: Corpus
+    measures: dict[str, np.ndarray]  # for each row of `corpus`: wer, cer, heard, mcd...
+
+    @cached_property
+    def scores(self) -> dict[str, Score]:
+        """The `value`, `low` and `high` of "wer", "cer", "mcd" and "similarity", if measured."""
+        ones = np.ones(len(self.corpus))
+        return {
+            name: _bootstrap(self.measures[name], self.measures[weight] if weight else ones)
+            for name, (_, _, weight) in _SCORES.items()
+            if name in self.measures
+        }
+
+    def __sub__(self, other: "Evaluation") -> "Evaluation":
+        if not isinstance(other, Evaluation):
+            return NotImplemented
+        rows = pair_rows(self.corpus, other.corpus)
+        shared = [name for name in _SCORES if name in self.measures and name in other.measures]
+        if not shared:
+            raise ValueError("The two have no measure in common. Give `evaluate` the same options.")
+        measures = {name: self.measures[name] - other.measures[name][rows] for name in shared}
+        weights = filter(None, (_SCORES[name][2] for name in shared))
+        return Evaluation(self.corpus, measures | {name: self.measures[name] for name in weights})
+
+    def _table(self) -> list[dict[str, str]]:
+        table = []
+        for name, score in self.scores.items():
+            value, low, high = map(_SCORES[name][1].format, score)
+            interval = f"{low} to {high}" if len(self.corpus) > 1 else "none from one clip"
+            table.append({"measure": _SCORES[name][0], "value": value, "95% interval": interval})
+        return table
+
+    def _count(self) -> str:
+        return f"{len(self.corpus):,} clip{'s' * (len(self.corpus) != 1)}"
+
+    def __repr__(self) -> str:
+        lines = ("  {:<20}{:>9}  ({})".format(*row.values()) for row in self._table())
+        return "\n".join([f"Evaluation of {self._count()}, with 95% intervals", *lines])
+
+    def _repr_html_(self) -> str:
+        return summary_html("Evaluation", [self._count()], self._table())
+
+
+def _bootstrap(values: np.ndarray, weights: np.ndarray) -> Score:
+    """Return a weighted mean, and its percentiles over seeded resamples of the clips."""
+    totals, count, rng = values * weights, len(values), np.random.default_rng(0)
+    draws = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
+    means = [totals[rows].sum() / weights[rows].sum() for rows in draws]
+    low, high = np.percentile(means, [2.5, 97.5]) if count > 1 else (np.nan, np.nan)
+    return Score(float(totals.sum() / weights.sum()), float(low), float(high))
+
+
+def evaluate(
+    generated: Corpus,
+    *,
+    reference: Corpus | None = None,
+    asr: Asr | None = None,
+    embed: Callable[[np.ndarray], Any] | Feature | None = None,
+) -> Evaluation:
+    """Score generated speech: `measures` has an array `(clips,)` and `scores` a figure for each.
+
+    `asr` is a speech recogniser (a model's name, a transformers pipeline or a function). It gives
+    `wer` and `cer`, the errors as a share of the text's `words` and `characters`, and `heard`.
+    `reference` holds a recording for each id. It gives `mcd`, the mel-cepstral distance in dB after
+    time warping. With it, `embed` gives `similarity`, the cosine between two speaker vectors. It
+    is a function from a float32 wave `(S,)` at 16 kHz to a vector, or a `Feature` at another rate.
+
+    >>> from ttskit import demo_corpus
+    >>> gate = demo_corpus()[1:2]  # "Please shut the garden gate."
+    >>> result = evaluate(gate, reference=gate, asr=lambda _: "please shut a garden gate")
+    >>> result.scores["wer"].value, result.measures["mcd"]
+    (0.2, array([0.]))
+    """
+    check_corpus("generated", generated)
+    if reference is None and (asr is None or embed is not None):
+        raise ValueError("Pass asr=, reference= or both. embed= needs reference= too.")
+    measures: dict[str, np.ndarray] = {}
+    if reference is not None:
+        check_corpus("reference", reference)
+        pair = generated, reference[_find_rows(generated, reference, "the reference")]
+        frames = (_each_clip(side, "Measuring", cepstra) for side in pair)
+        measures["mcd"] = np.array(list(map(warped_distance, *frames)))
+        if embed is not None:
+            ours, theirs = (_embed(side, embed) for side in pair)
+            measures["similarity"] = (ours * theirs).sum(axis=1)
+    if asr is not None:
+        measures |= _count_errors(generated, asr)
+    return Evaluation(generated, measures)
+
+
+def _each_clip(
+    corpus: Corpus, label: str, job: Callable[..., Any], *columns: str, workers: int | None = None
+) -> list[Any]:
+    """Return `job(wave, rate, *values of columns)` for each row. Rows that agree share one call."""
+    keys = list(zip(spans_of(corpus), *(corpus[name] for name in columns)))
+    unique, done = list(dict.fromkeys(keys)), {}
+
+    def run(i: int, clip: Clip) -> Any:
+        return job(clip.mono(), clip.rate, *unique[i][1:])
+
+    results = map_clips(run, [key[0] for key in unique], workers)
+    with closing(results), progress(label, len(unique)) as bar:
+        for i, result in results:
+            if isinstance(result, DataError):  # leaving the clip out would flatter the score
+                raise at_row(corpus, keys.index(unique[i]), result)
+            done[unique[i]] = result
+            bar.update()
+    return [done[key] for key in keys]
+
+
+def _embed(corpus: Corpus, embed: Any) -> np.ndarray:
+    """Return each clip's speaker vector, at length 1."""
+    feature = embed if isinstance(embed, Feature) else Feature(embed)
+
+    def job(wave: np.ndarray, rate: int) -> np.ndarray:
+        wave = resample(wave, rate, feature.sample_rate or 16_000)
+        found = feature.function([wave])[0] if feature.batch_size else feature.function(wave)
+        vector = torch.as_tensor(found).detach().cpu().double().squeeze().numpy()
+        if vector.ndim != 1 or not 0 < np.linalg.norm(vector) < np.inf:
+            raise DataError(
+                f"embed= gave shape {vector.shape} and norm {np.linalg.norm(vector):g}. Return one "
+                "finite vector that is not zero, such as the mean over the frames."
+            )
+        return vector / np.linalg.norm(vector)
+
+    return np.array(_each_clip(corpus, "Embedding", job, workers=0))
+
+
+def _count_errors(corpus: Corpus, asr: Asr) -> dict[str, np.ndarray]:
+    from rapidfuzz.distance.Levenshtein import distance
+
+    english = list(map(is_english, corpus["text"], corpus["language"]))
+    written = list(map(split_words, corpus["text"], english))
+    for row in (row for row, words in enumerate(written) if not words):
+        raise DataError(f"{where(corpus, row)}: the text has no word. Give what it should say.")
+    # A recogniser is not safe across threads, and uses every core by itself.
+    heard = _each_clip(corpus, "Recognising", open_recognizer(asr), "language", workers=0)
+    pairs = list(zip(written, map(split_words, heard, english)))
+    joined = [("".join(a), "".join(b)) for a, b in pairs]
+    if ids := [
+        id for id, texts in zip(corpus["id"], joined) if len(set(map(_has_digit, texts))) > 1
+    ]:
+        warnings.warn(
+            f"Clips with digits in only one of the text and what was heard: {len(ids)}, first "
+            f"{ids[0]!r}. Numbers are spelt out only in English, so these count as errors. Write "
+            "them alike, or leave those sentences out.",
+            stacklevel=3,
+        )
+    measures = {"heard": np.array(heard, object)}
+    for rate, unit, sides in ("wer", "words", pairs), ("cer", "characters", joined):
+        measures[unit] = np.array([len(text) for text, _ in sides])
+        measures[rate] = np.array([distance(*both) for both in sides]) / measures[unit]
+    return measures
+
+
+def _has_digit(text: str) -> bool:
+    return bool(re.search(r"\d", text))
+
+
+def check_corpus(name: str, corpus: Any) -> None:
+    if not isinstance(corpus, Corpus):
+        raise TypeError(
+            f"{name} must be a Corpus, not {type(corpus).__name__}. Use tk.read_corpus(path) for "
+            "files, and tk.with_audio(sentences, waves, sample_rate) for waves in memory."
+        )
+    if not len(corpus):
+        raise DataError(f"{name} is empty. Check the selection or the split that made it.")
+
+
+def _find_rows(corpus: Corpus, other: Corpus, name: str) -> np.ndarray:
+    """Return the row of `other` for each of the corpus's ids."""
+    try:
+        return other.index(corpus["id"])
+    except KeyError as error:
+        raise DataError(f"Clips are paired by id, but in {name}: {error.args[0]}") from None
+
+
+def pair_rows(a: Corpus, b: Corpus) -> np.ndarray:
+    """Return the row of `b` for each row of `a`, or refuse two that say different sentences."""
+    _find_rows(b, a, "the first corpus")
+    rows = _find_rows(a, b, "the second corpus")
+    for id, ours, theirs in zip(a["id"], a["text"], b["text"][rows]):
+        if letters(ours) != letters(theirs):
+            raise DataError(
+                f"Id {id!r} says {ours!r} in one corpus and {theirs!r} in the other. "
+                "Compare voices on the same sentences."
+            )
+    return rows
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="ttskit-")  # removed when Python ends
+
+
+def with_audio(corpus: Corpus, waves: Iterable[Any], sample_rate: int) -> Corpus:
+    """Return a corpus's rows with waves from memory as their audio, to evaluate or compare.
+
+    `waves` gives one mono float array or tensor `(S,)` a row, at `sample_rate` Hz. They go to
+    temporary files that last until Python ends: `export` the result to keep them.
+
+    >>> sentences = Corpus({"text": ["One.", "Two."]})
+    >>> with_audio(sentences, [np.zeros(8000), np.zeros(4000)], 8000)["seconds"]
+    array([1. , 0.5])
+    """
+    import soundfile
+
+    check_corpus("corpus", corpus)
+    paths: list[Path] = []
+    for row, wave in enumerate(waves):
+        with located(where(corpus, row) if row < len(corpus) else f"wave {row}"):
+            if not len(wave := check_wave(wave)):
+                raise DataError("The wave is empty. Pass a moment of silence, so that it counts.")
+        # Named by its samples, so that a later call changes no corpus made before it.
+        name = f"{hashlib.sha256(wave.tobytes()).hexdigest()[:16]}-{sample_rate}.wav"
+        paths.append(Path(_scratch().name, name))
+        soundfile.write(paths[-1], wave, sample_rate, "FLOAT")
+    if len(paths) != len(corpus):
+        raise DataError(f"Give one wave a row: there are {len(paths)} for {len(corpus)} rows.")
+    return corpus.with_columns(audio=paths, start=None, end=None)
