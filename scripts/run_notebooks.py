@@ -14,6 +14,8 @@ import nbformat
 from nbclient import NotebookClient
 from PIL import Image
 
+from ttskit.display.lab import keep_stills
+
 NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
 KERNEL = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
 
@@ -37,10 +39,9 @@ def run(path: Path) -> None:
     )
     client.execute(cwd=path.parent, env={**os.environ, "TQDM_DISABLE": "1"})
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    keep_stills(notebook)
     for cell in notebook.cells:
         for data in (output.get("data", {}) for output in cell.get("outputs", [])):
-            # A widget dies with its kernel. Without the reference, viewers show its still picture.
-            data.pop("application/vnd.jupyter.widget-view+json", None)
             if "image/png" in data:
                 data["image/png"] = shrink(data["image/png"])
     path.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")

@@ -46,7 +46,7 @@ def test_columns_may_be_listed_and_a_wrong_encoding_is_one_message(folder, capsy
     assert main(["audit", str(folder / "list.txt"), "--columns", "text,audio,speaker"]) == 0
     assert "1 usable" in capsys.readouterr().out
     assert main(["audit", str(folder / "list.txt"), "--encoding", "utf9"]) == 2
-    assert re.fullmatch("ttskit: encoding='utf9' is unknown.*\n", capsys.readouterr().err)
+    assert re.fullmatch("ttskit: --encoding utf9 is unknown.*\n", capsys.readouterr().err)
 
 
 def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
@@ -61,3 +61,13 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     assert main(command) == 2 and "not empty" in capsys.readouterr().err
     for options, flag in (["--val", ".1"], "--val"), (["--format", "styletts2"], "--language"):
         assert main([*command, *options]) == 2 and flag in capsys.readouterr().err
+
+
+def test_a_failure_names_the_commands_options_and_following_it_works(folder, capsys):
+    assert main(["demo", str(folder)]) == 2
+    [option] = re.findall(r"--encoding \w+", capsys.readouterr().err)
+    assert main(["demo", str(folder), *option.split()]) == 0
+    assert "1 clip, " in capsys.readouterr().out
+    (folder / "list.csv").write_bytes(b"audio,said\nwavs/a.wav,One.\n")
+    assert main(["audit", str(folder / "list.csv"), "--columns", "text=spoken"]) == 2
+    assert "--columns text=" in capsys.readouterr().err

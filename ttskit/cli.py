@@ -1,8 +1,12 @@
 """The `ttskit` command."""
 
 import argparse
+import dataclasses
+import re
+import shlex
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +17,29 @@ from ttskit.corpus.formats.trainers import TRAINERS
 from ttskit.corpus.formats.writers import WRITERS
 from ttskit.errors import check_choice
 from ttskit.store.cache import clear_cache, describe_cache
+from ttskit.summaries import counted
+
+# The library's advice names its functions. These are the same steps from a shell.
+_ADVICE = {
+    "give read_corpus the folder that holds the audio as root=": "name its folder with --root",
+    "errors='skip' leaves such rows out": "`ttskit audit` lists all such rows",
+    "tk.segment": "`ttskit cut`",
+    "Use tk.transcribe,": "Use --asr MODEL,",
+}
+
+
+def _for_shell(message: str, args: argparse.Namespace) -> str:
+    """Return a message with Python's `name=value` as `--name value`, for the command's options."""
+
+    def as_option(found: re.Match[str]) -> str:
+        if found[1] not in args or found[2] == "False":
+            return found[0]
+        value = re.sub(r"[][{}'\"]", "", found[2].replace(": ", "=").replace(", ", ","))
+        return f"--{found[1].replace('_', '-')} {value and shlex.quote(value)}".strip()
+
+    for python, shell in _ADVICE.items():
+        message = message.replace(python, shell)
+    return re.sub(r"(?<!\S)(\w+)=('[^']*'|\[.*?\]|\{.*?\}|\w+(?:\.\d+)?|)", as_option, message)
 
 
 def _demo(args: argparse.Namespace) -> int:
@@ -27,7 +54,7 @@ def _demo(args: argparse.Namespace) -> int:
     loading = time.perf_counter() - start
     seconds = store["seconds"].sum()
     print(f"Corpus      {args.path or 'the demo corpus (synthetic speech)'}")
-    print(f"Audio       {len(store):,} clips, {seconds / 3600:,.2f} hours")
+    print(f"Audio       {counted(len(store), 'clip')}, {seconds / 3600:,.2f} hours")
     print(f"Store       {store.path}, ready in {preparing:,.1f} s")
     print(f"Batches     {len(loader):,} of at most {args.max_frames:,} frames, on {loader.device}")
     print(f"Last batch  {batch!r}")
@@ -40,6 +67,9 @@ def _demo(args: argparse.Namespace) -> int:
 def _audit(args: argparse.Namespace) -> int:
     checks = {name: getattr(args, name) for name in ("mel", "text", "asr", "align")}
     report = tk.audit(args.path, **checks, **_reading(args))
+    report.findings[:] = [
+        dataclasses.replace(f, message=_for_shell(f.message, args)) for f in report.findings
+    ]
     for target, render in ((args.json, report.to_json), (args.html, report.to_html)):
         if target == "-":
             print(render())
@@ -84,9 +114,10 @@ def _cache(args: argparse.Namespace) -> int:
 
 
 def _lab(args: argparse.Namespace) -> int:
-    from ttskit.display.lab import launch
+    from ttskit.display.lab import launch, split_arguments
 
-    return launch(Path(args.folder), args.rest)
+    folder, options = split_arguments(args.rest)
+    return launch(Path(folder or "ttskit-notebooks"), options)
 
 
 def _reading(args: argparse.Namespace) -> dict[str, Any]:
@@ -148,15 +179,19 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("--clear", action="store_true", help="delete them")
     cache.set_defaults(run=_cache)
 
-    about = "copy the notebooks and open JupyterLab, which gets any other --option=value"
-    lab = commands.add_parser("lab", help=about, description=about)
-    lab.add_argument("folder", nargs="?", default="ttskit-notebooks", metavar="FOLDER")
+    about = "copy the notebooks to FOLDER (ttskit-notebooks), and open them in JupyterLab"
+    usage = "%(prog)s [FOLDER] [JupyterLab's options, such as --port 8890]"
+    lab = commands.add_parser("lab", help=about, description=about, usage=usage)
     lab.set_defaults(run=_lab)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 if an audit found errors, or 2 if the command failed."""
+
+    def say(message: str) -> None:
+        print(f"ttskit: {_for_shell(message, args)}", file=sys.stderr)
+
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
     args.rest = rest
@@ -165,9 +200,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # a console may lack a transcript's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            return args.run(args)
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        print(f"ttskit: {error}", file=sys.stderr)
+        say(str(error))
         return 2
     except KeyboardInterrupt:
         return 130

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from ttskit.summaries import literal
+
 Device = torch.device | str | int
 
 
@@ -97,9 +99,28 @@ def progress(label: str, total: int | None) -> Any:
     watched = shell is not None or (sys.stderr is not None and sys.stderr.isatty())
     if not watched or total == 0 or os.environ.get("TQDM_DISABLE"):
         return _NoBar()
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     class Bar(tqdm):
         monitor_interval = 0  # tqdm's monitor thread would outlive the bar
 
-    return Bar(desc=label, total=total, unit=" items", leave=False)
+    class CellBar(Bar):
+        """HTML that ends empty. A widget would stay in the saved notebook, and reopen broken."""
+
+        handle: Any = None
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> None:
+            from IPython.display import display
+
+            value = f'value="{self.n}" max="{total}"' if total else ""
+            html = f'<progress class="progress" {value}></progress> {literal(self)}'
+            bundle = {} if msg == "" else {"text/html": html}
+            if self.handle is None:
+                self.handle = display(bundle, raw=True, display_id=True)
+            else:
+                self.handle.update(bundle, raw=True)
+
+    if not hasattr(shell, "kernel"):
+        return Bar(desc=label, total=total, unit=" items", leave=False)
+    words = "{desc}: {n:,} of {total:,}, {remaining} left" if total else "{desc}"
+    return CellBar(desc=label, total=total, leave=False, bar_format=words)

@@ -1,4 +1,4 @@
-"""The HTML that objects show as a cell's result. Every value is escaped here."""
+"""The words and HTML with which objects describe themselves. Every value is escaped here."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -6,6 +6,19 @@ from html import escape
 # These classes keep MathJax 2 and 3 from reading a transcript's dollar signs as mathematics.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
 _CELL = 'style="text-align:left"'
+
+
+class Markup(str):
+    """HTML that the kit has made itself, which `literal` leaves as it is."""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun.
+
+    >>> counted(1, "batch", "batches"), counted(1200, "row")
+    ('1 batch', '1,200 rows')
+    """
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def format_seconds(seconds: float) -> str:
@@ -16,7 +29,7 @@ def format_seconds(seconds: float) -> str:
 
 def literal(value: object) -> str:
     """Return HTML that shows a value as plain text, inside an element of class `NO_MATH`."""
-    return escape(str(value))
+    return value if isinstance(value, Markup) else escape(str(value))
 
 
 def table_html(rows: Sequence[Mapping[str, object]]) -> str:

@@ -480,3 +480,11 @@ def test_lengths_may_be_tensors_or_whole_floats():
         np.repeat(frames, 2).astype("u2")[::2],
     ):
         assert list(tk.BucketSampler(form, max_frames=2e3)) == expected
+
+
+def test_summaries_count_in_plain_words():
+    assert repr(tk.BucketSampler([9], batch_size=1)) == "<BucketSampler: 1 item, 1 step, epoch 0>"
+    for items, words in (1, "1 batch of 1 row"), (5, "1 batch of 5 rows"), (7, "2 batches of 2 to"):
+        sampler = tk.BucketSampler([9] * items, batch_size=5, shuffle=False)
+        assert words in sampler._repr_html_()
+    assert "1 item · 1 group ·" in tk.balance([9], by=["ann"])._repr_html_()

@@ -262,7 +262,8 @@ def test_prepare_accepts_whatever_the_audit_calls_clean(samples, rate, gain, tex
         assert all(np.isfinite(store[i]["mel"]).all() for i in range(len(clean)))
 
 
-def test_ten_thousand_findings_stay_readable(folder):
+def test_ten_thousand_findings_stay_readable(folder, monkeypatch):
+    monkeypatch.chdir(folder)
     append(folder, "".join(f"gone{i}|Clip number {i}.\n" for i in range(5000)))
     report = tk.audit(folder)
     lines = str(report).splitlines()

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ttskit.errors import DataError
 from ttskit.fields import frame_field
-from ttskit.summaries import summary_html
+from ttskit.summaries import counted, summary_html
 
 _LENGTH_GROUPS = 10
 _SHOWN = {"group": "", "before": ".1%", "after": ".1%", "hours_before": ".3f", "hours_after": ".3f"}
@@ -58,7 +58,7 @@ class Weights(np.ndarray):
         if len(rows) > 20:
             rows[10:-10] = [dict.fromkeys(rows[0], "…")]
         top = "most repeated: item {most_repeated!r}, {repeats:.1f} times an epoch".format(**found)
-        facts = [f"{len(self):,} items", f"{len(found['groups']):,} groups", top]
+        facts = [counted(len(self), "item"), counted(len(found["groups"]), "group"), top]
         return summary_html("Weights", facts, rows)
 
 
@@ -107,8 +107,8 @@ def balance(
     repeats, free = np.zeros(len(counts)), pull > 0
     if max_repeat and max_repeat * (kept := counts[free].sum()) < len(group):
         raise ValueError(
-            f"shares= leaves {kept:,} items, which max_repeat={max_repeat} keeps from filling an "
-            f"epoch of {len(group):,}. Raise it, or select the rows that you want first."
+            f"shares= leaves {counted(kept, 'item')}, which max_repeat={max_repeat} keeps from "
+            f"filling an epoch of {len(group):,}. Raise it, or select the rows that you want first."
         )
     while free.any():  # what the capped groups give up goes to the others, in proportion
         left = len(group) - math.fsum(counts * repeats * ~free)
@@ -192,7 +192,8 @@ def _find_groups(data: Any, key: Any) -> tuple[np.ndarray, list[str]]:
     except (pa.ArrowException, TypeError) as error:
         raise DataError(f"Give one label an item, all text or all numbers: {error}") from None
     if len(coded) != len(data):
-        raise DataError(f"There are {len(data):,} items but {len(coded):,} labels. Give one each.")
+        found = f"{counted(len(data), 'item')} but {counted(len(coded), 'label')}"
+        raise DataError(f"Got {found}. Give one each.")
     names = [str(name) for name in coded.dictionary.to_pylist()]
     return coded.indices.to_numpy().astype(np.int64), names
 

@@ -18,7 +18,7 @@ from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
 from ttskit.errors import DataError, check_choice
-from ttskit.summaries import summary_html
+from ttskit.summaries import counted, summary_html
 
 _FORMAT = 1  # of `state_dict`
 
@@ -162,7 +162,7 @@ class BucketSampler(Resumable):
                 error = TooLong(
                     f"item {over[0]} has {lengths[over[0]]:,} {unit}{rounded}, but a batch holds "
                     f"at most max_{unit}={cap}. Raise max_{unit} to {lengths.max()}, or filter "
-                    f"out what is longer ({len(over):,} of {self._items:,} items)."
+                    f"out what is longer ({len(over):,} of {counted(self._items, 'item')})."
                 )
                 error.index = int(over[0])
                 raise error
@@ -315,7 +315,8 @@ class BucketSampler(Resumable):
         return found
 
     def __repr__(self) -> str:
-        return f"<BucketSampler: {self._items:,} items, {len(self):,} steps, epoch {self.epoch}>"
+        sizes = f"{counted(self._items, 'item')}, {counted(len(self), 'step')}"
+        return f"<BucketSampler: {sizes}, epoch {self.epoch}>"
 
     def _repr_html_(self) -> str:
         return summary_html("BucketSampler", plan_facts(self))
@@ -367,9 +368,11 @@ def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batc
 
 def plan_facts(sampler: BucketSampler) -> list[str]:
     found = sampler.summary()
+    fewest, _, most = found["rows"]
+    rows = f"{fewest:,} to " * (fewest != most) + counted(most, "row")
     facts = [
-        f"{sampler._items:,} items",
-        "{:,} batches of {:,} to {:,} rows".format(found["batches"], *found["rows"][::2]),
+        counted(sampler._items, "item"),
+        f"{counted(found['batches'], 'batch', 'batches')} of {rows}",
         f"{found['fill']:.1%} full" if found.get("fill") else f"{found['padding']:.1%} padding",
     ]
     if sampler._tokens is not None and "fill" not in found:
@@ -378,7 +381,7 @@ def plan_facts(sampler: BucketSampler) -> list[str]:
     if sampler._shares is not None:
         facts.append(f"batches with an item twice: {found['batches_with_copies']:,}")
     if sampler._world > 1:
-        facts.append(f"{len(sampler):,} steps on rank {sampler._rank} of {sampler._world}")
+        facts.append(f"{counted(len(sampler), 'step')} on rank {sampler._rank} of {sampler._world}")
     return facts
 
 
@@ -396,7 +399,9 @@ def worst_batches(sampler: BucketSampler) -> list[np.ndarray]:
 
 
 def _report_uneven(items: int, world_size: int, uneven: str) -> None:
-    problem = f"{items:,} items cannot give {world_size} ranks equal steps under these caps"
+    problem = (
+        f"{counted(items, 'item')} cannot give {world_size} ranks equal steps under these caps"
+    )
     if uneven == "error":
         raise DataError(
             f"{problem}. Use fewer ranks, uneven='repeat' to repeat some items, or "
@@ -422,7 +427,7 @@ def _read_numbers(name: str, values: ArrayLike, items: int | None) -> np.ndarray
         )
     if items is not None and len(array) != items:
         raise DataError(
-            f"There are {items:,} items but {len(array):,} {name} values. "
+            f"Got {counted(items, 'item')} but {counted(len(array), name + ' value')}. "
             "Take both from the same data, after any split or filter."
         )
     if not len(array):

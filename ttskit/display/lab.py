@@ -1,39 +1,90 @@
 """`ttskit lab`: the course in a folder of the user's own, open in JupyterLab."""
 
-import signal
-import subprocess
-import sys
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ttskit.files import write_atomic
 
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _PACKAGE = Path(__file__).resolve().parent.parent
+# The copy has docs/ inside the notebooks' folder, and nothing else of the repository.
+_LINKS = {
+    rb"\[([^][]*)\]\(\.\./(?!docs/|notebooks/)[^)]*\)": rb"\1",
+    rb"\]\(\.\./docs/": rb"](docs/",
+    rb"\]\(\.\./notebooks/": rb"](../",
+}
+
+
+def _originals() -> Path:
+    """Return the folder that holds notebooks/ and docs/: the package, or else the checkout."""
+    return _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 
 
 def copy_notebooks(folder: Path) -> None:
-    """Copy the notebooks and their index into `folder`. A file that is there stays as it is."""
-    shipped = _PACKAGE / "notebooks"
-    source = shipped if shipped.is_dir() else _PACKAGE.parent / "notebooks"
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in [*sorted(source.glob("*.ipynb")), source / "README.md"]:
-        copy, content = folder / path.name, path.read_bytes()
-        if not copy.exists():
+    """Copy the notebooks into `folder`, and the manual into its docs/. No file is replaced."""
+    course, manual = _originals() / "notebooks", _originals() / "docs"
+    copies = {path: folder / path.name for path in [*course.glob("*.ipynb"), course / "README.md"]}
+    copies |= {path: folder / "docs" / path.name for path in manual.glob("[!.]*.*")}
+    for path, copy in sorted(copies.items()):
+        content = path.read_bytes()
+        for link, new in _LINKS.items() if path.suffix in (".ipynb", ".md") else ():
+            content = re.sub(link, new, content)
+        if not os.path.lexists(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(copy, content)
-        elif copy.read_bytes() != content:
-            print(f"Kept your {path.name}. Rename or delete it to get a fresh copy.", flush=True)
+        elif not copy.is_file() or copy.read_bytes() != content:
+            name = copy.relative_to(folder)
+            print(f"Kept your {name}. Rename or delete it to get a fresh copy.", flush=True)
+
+
+def keep_stills(notebook: dict[str, Any]) -> None:
+    """Drop the widgets that have a still picture, and what finished progress bars leave.
+
+    A widget dies with its kernel, and JupyterLab then shows an error in place of the picture.
+    """
+    for cell in notebook.get("cells", []):
+        for output in list(cell.get("outputs", [])):
+            if output.get("data") == {}:
+                cell["outputs"].remove(output)
+            elif "image/png" in output.get("data", {}):
+                output["data"].pop(WIDGET_VIEW, None)
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Return the folder, which is the first word that is no option's value, and the rest.
+
+    >>> split_arguments(["--port", "8890", "--no-browser", "course"])
+    ('course', ['--port', '8890', '--no-browser'])
+    """
+    from jupyter_server.serverapp import flags
+    from jupyterlab.labapp import LabApp
+
+    for i, (before, word) in enumerate(zip(["", *arguments], arguments)):
+        option = re.fullmatch(r"--?([^=]+)", before)
+        if not word.startswith("-") and (not option or option[1] in flags | LabApp.flags):
+            return word, [*arguments[:i], *arguments[i + 1 :]]
+    return None, list(arguments)
 
 
 def launch(folder: Path, jupyter_args: Sequence[str] = ()) -> int:
-    """Copy the notebooks, run JupyterLab there on this computer only, and return its status."""
-    copy_notebooks(folder)
-    command = [sys.executable, "-m", "jupyterlab", "--ServerApp.ip=127.0.0.1", *jupyter_args]
-    with subprocess.Popen(command, cwd=folder) as server:
-        # Ctrl-C reaches JupyterLab too, which asks before it stops; a kill is passed on.
-        handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: server.terminate()}
-        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        try:
-            return server.wait()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    """Copy the notebooks, and run JupyterLab there on this computer only, until it is shut down."""
+    from jupyterlab.labapp import LabApp
+
+    def before_saving(model: dict[str, Any], **_: Any) -> None:
+        if model.get("type") == "notebook" and model.get("content"):
+            keep_stills(model["content"])
+
+    options = ["--ServerApp.ip=127.0.0.1", *jupyter_args]
+    if folder.resolve() == _originals() / "notebooks":  # `make lab`: the links lead to ../docs
+        folder = _originals()
+        options.append("--LabApp.default_url=/lab/tree/notebooks")
+    else:
+        copy_notebooks(folder)
+    os.chdir(folder)
+    server = LabApp.initialize_server(options)
+    server.contents_manager.register_pre_save_hook(before_saving)
+    server.start()
+    return 0

@@ -12,6 +12,7 @@ import soundfile
 from IPython.display import HTML
 from numpy.typing import ArrayLike
 
+from ttskit.display.lab import WIDGET_VIEW
 from ttskit.summaries import NO_MATH, literal
 
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
@@ -54,7 +55,7 @@ class Still:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         # Written out here because ipywidgets 7 and 8 display themselves in different ways.
         view = {"model_id": self.widget.model_id, "version_major": 2, "version_minor": 0}
-        bundle: dict[str, Any] = {"application/vnd.jupyter.widget-view+json": view}
+        bundle: dict[str, Any] = {WIDGET_VIEW: view}
         if self._image.value:
             bundle["image/png"] = base64.b64encode(self._image.value).decode()
         return bundle

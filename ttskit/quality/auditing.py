@@ -4,6 +4,8 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ import numpy as np
 from ttskit.corpus import Corpus, read_corpus
 from ttskit.corpus.audio import EXTENSIONS, AudioError, Clip
 from ttskit.corpus.decoding import map_clips
+from ttskit.corpus.formats import kaldi
+from ttskit.corpus.sources import source_file
 from ttskit.corpus.table import origin, place, root_of, spans_of, with_provenance
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
@@ -19,11 +23,12 @@ from ttskit.features.mel import MelConfig, MelLike, resolve_mel
 from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
 from ttskit.features.text import Tokenizer, split_text, tokenizer
 from ttskit.parallel import progress
-from ttskit.quality.checks import CHECKS, Facts
+from ttskit.quality.checks import CHECKS, EDITS, Facts
 from ttskit.quality.measuring import UNMEASURED, measure
 from ttskit.quality.report import Finding, Report
 
 _ALIGNED_AT_ONCE = 64  # clips
+Fault = tuple[int, str, str, str]  # the row, kind, severity and message
 
 
 def audit(
@@ -71,15 +76,44 @@ def audit(
     unread = [lost for lost in corpus.skipped if lost.start is None]
     for lost in sorted(unread, key=lambda lost: lost.kind):
         message = lost.message.removeprefix(f"{place(lost.file, lost.line, lost.id)}: ")
-        findings.append(Finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
-    ids, sources, usable = corpus["id"], corpus["audio"], np.ones(len(corpus), bool)
-    for row, kind, severity, message in faults:
-        file, line = origin(corpus, row)
-        findings.append(Finding(ids[row], kind, severity, file or sources[row], line, message))
-        usable[row] &= severity != "error"
+        findings.append(_finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
+    findings += _locate(corpus, faults, reading.get("encoding"))
     findings += _find_unlisted(corpus)
     findings.sort(key=lambda finding: finding.severity)
-    return Report(corpus, findings, with_provenance(corpus[usable], None), measures)
+    usable = np.ones(len(corpus), bool)
+    usable[[row for row, _, severity, _ in faults if severity == "error"]] = False
+    settings = {
+        "mel": mel if isinstance(mel, str) else config and repr(config),
+        "text": table.name,
+        "asr": asr if isinstance(asr, str | None) else type(asr).__name__,
+        "align": align and "yes",
+    }
+    stated = {name: str(value) for name, value in (settings | reading).items() if value}
+    return Report(corpus, findings, with_provenance(corpus[usable], None), measures, stated)
+
+
+def _finding(
+    id: str, kind: str, severity: str, source: str, line: int | None, message: str
+) -> Finding:
+    """Return a finding in a file that can be opened. The message names a part, such as a tar's."""
+    file = source_file(source)
+    named = file == source or source in message
+    return Finding(id, kind, severity, file, line, message if named else f"{source}: {message}")
+
+
+def _locate(corpus: Corpus, faults: list[Fault], encoding: str | None) -> Iterator[Finding]:
+    """Yield each fault as a finding at the place that must be edited."""
+    ids, sources, find_entries = corpus["id"], corpus["audio"], cache(kaldi.find_entries)
+    for row, kind, severity, message in faults:
+        (file, line), edit = origin(corpus, row), EDITS.get(kind, "row")
+        if not file or (not line and edit in ("audio", "path")):
+            file = sources[row]
+        elif edit == "audio":  # programs look the row up by its line, so that stays
+            message = message if sources[row] in message else f"{sources[row]}: {message}"
+        elif line and edit != "row" and Path(file).name in ("wav.scp", "segments"):
+            path, lines = find_entries(Path(file), edit, encoding)
+            file, line = str(path), lines.get(line)
+        yield _finding(ids[row], kind, severity, file, line, message)
 
 
 def _split_texts(corpus: Corpus, table: Tokenizer) -> dict[int, list[str]]:
@@ -98,8 +132,8 @@ def _measure_all(
     hear: Recognizer | None,
     symbols: dict[int, list[str]],
     workers: int | None,
-) -> tuple[dict[str, np.ndarray], list[tuple[int, str, str, str]]]:
-    """Return each measure's column, and the row, kind, severity and message of unusable clips.
+) -> tuple[dict[str, np.ndarray], list[Fault]]:
+    """Return each measure's column, and the faults of the unusable clips.
 
     The rows in `symbols` are aligned too.
     """
@@ -158,9 +192,8 @@ def _measure_all(
 
 def _find_unlisted(corpus: Corpus) -> Iterator[Finding]:
     """Yield the audio files that lie among the corpus's own and are in no row."""
-    listed = {
-        os.path.normcase(path) for path in corpus["audio"] if path.lower().endswith(EXTENSIONS)
-    }
+    files = map(source_file, corpus["audio"])
+    listed = {os.path.normcase(path) for path in files if path.lower().endswith(EXTENSIONS)}
     if (root := root_of(corpus)) is None or not listed:
         return
     folders = {os.path.dirname(path) for path in listed}

@@ -29,10 +29,18 @@ class Facts:
 Faults = Iterator[tuple[int, float, str]]  # the row, how bad it is, and the cause with its fix
 Check = Callable[[Facts], Faults]
 CHECKS: dict[str, tuple[str, Check]] = {}
+# What must be edited to mend each kind: the row's "text", the "path" of its audio, its declared
+# "seconds", the "audio" itself, or else the row. These are the kinds that decoding finds.
+EDITS = {"missing audio": "path", "unalignable": "text"} | dict.fromkeys(
+    [f"{how} audio" for how in ("unreadable", "empty", "undecodable", "truncated", "non-finite")]
+    + ["silent audio", "wrong scale", "channels cancel", "too long"],
+    "audio",
+)
 
 
-def check(kind: str, severity: str = "warning") -> Callable[[Check], Check]:
+def check(kind: str, severity: str = "warning", edit: str = "row") -> Callable[[Check], Check]:
     """Register a function as the check for one kind of finding."""
+    EDITS[kind] = edit
     return lambda function: CHECKS.setdefault(kind, (severity, function))[1]
 
 
@@ -69,14 +77,14 @@ def _quartiles(values: np.ndarray) -> np.ndarray:
     return np.percentile(known, [25, 50, 75]) if len(known) >= 3 else np.full(3, np.nan)
 
 
-@check("empty text", "error")
+@check("empty text", "error", edit="text")
 def empty_text(facts: Facts) -> Faults:
     for row, text in enumerate(facts.corpus["text"]):
         if not facts.letters[row]:
             yield row, 0, f"No text is left to speak in {text[:40]!r}. Write the transcript."
 
 
-@check("unknown symbols", "error")
+@check("unknown symbols", "error", edit="text")
 def unknown_symbols(facts: Facts) -> Faults:
     for row, (text, language) in enumerate(zip(facts.corpus["text"], facts.corpus["language"])):
         if facts.letters[row]:
@@ -87,7 +95,7 @@ def unknown_symbols(facts: Facts) -> Faults:
                 yield row, 0, str(error)
 
 
-@check("wrong transcript")
+@check("wrong transcript", edit="text")
 def wrong_transcript(facts: Facts) -> Faults:
     mismatch, misfit = facts.measures["mismatch"], facts.measures["misfit"]
     for row, share in _above(mismatch, 0.2):
@@ -103,7 +111,7 @@ def wrong_transcript(facts: Facts) -> Faults:
             yield row, -1 / factor, f"{cause}, where {usual[row]:.1f} is usual. {fix}."
 
 
-@check("speaking rate")
+@check("speaking rate", edit="text")
 def speaking_rate(facts: Facts) -> Faults:
     seconds = facts.measures["seconds"] - facts.measures["lead"] - facts.measures["tail"]
     counts = np.array([len(text) or np.nan for text in facts.letters])
@@ -138,13 +146,13 @@ def repeated_audio(facts: Facts) -> Faults:
         yield row, 0, f"The same audio as {ids[first]!r}. Keep the row whose text is right."
 
 
-@check("clipping")
+@check("clipping", edit="audio")
 def clipping(facts: Facts) -> Faults:
     for row, count in _above(facts.measures["clipped"], 4):
         yield row, count, f"{count:,.0f} samples lie in flat peaks. Record it with less gain."
 
 
-@check("noisy")
+@check("noisy", edit="audio")
 def noisy(facts: Facts) -> Faults:
     ratios = facts.measures["snr"]
     for row, gap in _above(15 - ratios, 0):
@@ -152,7 +160,7 @@ def noisy(facts: Facts) -> Faults:
         yield row, gap, f"{cause}, which a voice will learn too. Denoise it, or record it again."
 
 
-@check("upsampled")
+@check("upsampled", edit="audio")
 def upsampled(facts: Facts) -> Faults:
     width, rate = facts.measures["bandwidth"], facts.measures["rate"]
     room = np.minimum(rate / 2, 20_000)  # lossy codecs rightly drop what nobody hears
@@ -161,16 +169,16 @@ def upsampled(facts: Facts) -> Faults:
         yield row, factor, f"{cause}: upsampled or compressed hard. Use the original recording."
 
 
-@check("sample rate")
+@check("sample rate", edit="audio")
 def sample_rate(facts: Facts) -> Faults:
     rates = facts.measures["rate"]
     for usual, _ in Counter(rates[rates > 0].tolist()).most_common(1):
         for row, gap in _above(abs(rates - usual), 0):
             cause = f"{rates[row]:,.0f} Hz, where most clips have {usual:,.0f} Hz"
-            yield row, gap, f"{cause}. `prepare` resamples it; for other tools, export one rate."
+            yield row, gap, f"{cause}. ttskit resamples it; for other tools, export one rate."
 
 
-@check("low rate")
+@check("low rate", edit="audio")
 def low_rate(facts: Facts) -> Faults:
     if facts.mel is not None:
         rates, top = facts.measures["rate"], facts.mel.fmax or facts.mel.sample_rate / 2
@@ -179,19 +187,19 @@ def low_rate(facts: Facts) -> Faults:
             yield row, gap, f"{cause}. Use a better recording, or a mel with a lower fmax."
 
 
-@check("channels")
+@check("channels", edit="audio")
 def channels(facts: Facts) -> Faults:
     for row, count in _above(facts.measures["channels"], 1):
         yield row, count, f"{count:.0f} channels, which are averaged. Export it as mono."
 
 
-@check("streamed header")
+@check("streamed header", edit="audio")
 def streamed_header(facts: Facts) -> Faults:
     for row, _ in _above(facts.measures["streamed"], 0):
         yield row, 0, "The header lacks the length, so a cut would go unseen. Save it again."
 
 
-@check("declared duration")
+@check("declared duration", edit="seconds")
 def declared_duration(facts: Facts) -> Faults:
     if "seconds" in facts.corpus.columns:
         declared, real = facts.corpus.to_arrow()["seconds"].to_numpy(), facts.measures["seconds"]
@@ -200,7 +208,7 @@ def declared_duration(facts: Facts) -> Faults:
             yield row, gap, f"{cause}. Correct the manifest, or copy the audio again if it is cut."
 
 
-@check("long silence")
+@check("long silence", edit="audio")
 def long_silence(facts: Facts) -> Faults:
     lead, tail = facts.measures["lead"], facts.measures["tail"]
     for row, longest in _above(np.maximum(lead, tail), 1):
@@ -208,7 +216,7 @@ def long_silence(facts: Facts) -> Faults:
         yield row, longest, f"{cause}. Trim it."
 
 
-@check("loudness")
+@check("loudness", edit="audio")
 def loudness(facts: Facts) -> Faults:
     levels = facts.measures["level"]
     low, usual, high = _quartiles(levels)
@@ -217,7 +225,7 @@ def loudness(facts: Facts) -> Faults:
         yield row, gap, f"{cause}. Match the levels."
 
 
-@check("length")
+@check("length", edit="audio")
 def length(facts: Facts) -> Faults:
     seconds = facts.measures["seconds"]
     low, usual, high = _quartiles(seconds)
@@ -231,7 +239,7 @@ def length(facts: Facts) -> Faults:
         yield row, factor, f"Lasts {seconds[row]:.1f} s, {norm}. {fix}."
 
 
-@check("digits")
+@check("digits", edit="text")
 def digits(facts: Facts) -> Faults:
     if facts.tokenizer.name in ("characters", "bytes"):  # the others spell numbers out
         for row, text in enumerate(facts.corpus["text"]):
@@ -240,7 +248,7 @@ def digits(facts: Facts) -> Faults:
                 yield row, len(numbers), f"Holds the number {numbers[0]}. Write it as it is said."
 
 
-@check("repeated text")
+@check("repeated text", edit="text")
 def repeated_text(facts: Facts) -> Faults:
     ids = facts.corpus["id"]  # many corpora have each speaker read the same sentences
     keys = (text and (text, who) for text, who in zip(facts.letters, facts.corpus["speaker"]))

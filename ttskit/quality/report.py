@@ -2,24 +2,39 @@
 
 import json
 import os
+import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from ttskit.corpus import Corpus
-from ttskit.corpus.table import place
-from ttskit.summaries import literal, summary_html, table_html
+from ttskit.corpus.sources import source_file
+from ttskit.corpus.table import origins_of, place, root_of
+from ttskit.quality.checks import EDITS
+from ttskit.summaries import Markup, counted, literal, summary_html, table_html
 
 _SHOWN = 3  # findings of each kind in a summary
-_PAGE_HEAD = """<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>Audit</title><style>
-body{font-family:sans-serif;margin:2em} summary{font-weight:bold;margin:1em 0 .3em}
-td,th{padding:.2em 1em;vertical-align:top}</style>"""
+_UNFOLDED = 10  # and on the page
+_ADVICE = """Work from the top. An error keeps its row out of training; a warning deserves a listen.
+A row can have several findings. Where faults of a kind differ in size, the worst comes first."""
+_STYLE = """:root{color-scheme:light dark} body{font:15px/1.4 sans-serif;margin:2em;max-width:80em}
+table{border-collapse:collapse} td,th{padding:.3em 1.5em .3em 0;vertical-align:top}
+section table{table-layout:fixed;width:100%} section td{overflow-wrap:anywhere}
+section th:first-child{width:16%} section th:nth-child(2){width:28%} td{border-top:1px solid #8884}
+h2{font-size:1.2em;margin:1.6em 0 .4em} summary{cursor:pointer;margin:.5em 0}
+.error,.warning{padding:.1em .5em;border-radius:.3em}
+.error{background:#b3261e;color:#fff} .warning{background:#ffe08a;color:#000}"""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. `file` and `line` are the row's in its manifest, else the audio's path."""
+    """One fault, at the `file` and `line` that hold what is wrong.
+
+    For a fault in the sound they are the row's in its manifest, and `message` names the audio.
+    With no manifest, `file` is the audio.
+    """
 
     id: str  # "" if the fault belongs to no row
     kind: str
@@ -37,6 +52,7 @@ class Report:
     findings: list[Finding]  # errors first, kind by kind, and the worst of each kind first
     clean: Corpus  # the rows without errors
     measures: dict[str, np.ndarray]  # for each row of `corpus`: seconds, level, bandwidth...
+    _settings: dict[str, str] | None = None  # what `audit` was given; old pickles lack it
 
     @property
     def errors(self) -> list[Finding]:
@@ -51,53 +67,120 @@ class Report:
         return json.dumps({"version": 1, **counts, "kinds": kinds, "findings": findings}, indent=1)
 
     def to_html(self) -> str:
-        """Return a page that stands alone, with every finding under its kind."""
-        parts = [_PAGE_HEAD, summary_html("Audit", self._facts())]
-        for heading, rows in self._groups(None):
-            table = table_html([{"where": where, "what": what} for where, what in rows])
-            state = "open" if len(rows) <= 10 else ""  # long lists start folded
-            parts.append(f"<details {state}><summary>{literal(heading)}</summary>{table}</details>")
-        return "\n".join(parts)
+        """Return a page that stands alone: what was checked, what to fix first, and where."""
+        folder, overview, sections = self._folder(), [], []
+        for n, (severity, kind, count, found) in enumerate(self._groups(folder)):
+            badge = Markup(f'<span class="{severity}">{severity}</span>')
+            link = Markup(f'<a href="#kind{n}">{literal(kind)}</a>')
+            overview.append({"Severity": badge, "Problem": link, "Findings": f"{count:,}"})
+            rows = [
+                {"Clip": f.id, "File to edit": _link(f, folder), "What is wrong": f.message}
+                for f in found
+            ]
+            heading = f'<h2 id="kind{n}">{badge} {literal(kind)} ({count:,})</h2>'
+            sections += [f"<section>{heading}", table_html(rows[:_UNFOLDED])]
+            if rest := rows[_UNFOLDED:]:
+                more = f"<summary>{len(rest):,} more</summary>{table_html(rest)}"
+                sections.append(f"<details>{more}</details>")
+            sections.append("</section>")
+        title = literal(f"Audit of {os.path.basename(folder) or 'a corpus'}")
+        parts = [f'<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>{title}</title>']
+        parts += [f"<style>{_STYLE}</style><h1>{title}</h1>"]
+        parts += [f"<div><b>{n}:</b> {literal(v)}</div>" for n, v in self._about(folder).items()]
+        parts += ["<h2>What to fix first</h2>", f"<p>{_ADVICE if overview else 'Nothing.'}</p>"]
+        return "\n".join([*parts, table_html(overview), *sections])
+
+    def _about(self, folder: str) -> dict[str, str]:
+        """Return the lines that head the page."""
+        files = origins_of(self.corpus)["file"].unique().drop_null().to_pylist()
+        names = [_shorten(file, folder) for file in files]
+        rows, usable = self._count_rows(), len(self.clean)
+        doubted = len({f.id for f in self.findings} & set(self.clean["id"]))
+        about = {
+            "Folder": folder and f"{folder} (the paths below start here)",
+            "Read from": ", ".join(names) if len(names) < 4 else counted(len(names), "file"),
+            "Settings": ", ".join(f"{name} {v}" for name, v in (self._settings or {}).items()),
+            "Rows": f"{rows:,} in all = {rows - usable:,} unusable + {doubted:,} usable with "
+            f"warnings + {usable - doubted:,} with no finding",
+        }
+        return {name: value for name, value in about.items() if value}
+
+    def _folder(self) -> str:
+        """Return the corpus's folder, or else the one that its files share."""
+        files = [*self.corpus["audio"], *(finding.file for finding in self.findings)]
+        shared = os.path.dirname(os.path.commonprefix([source_file(f) for f in files if f]))
+        return str(root_of(self.corpus) or shared)
+
+    def _count_rows(self) -> int:
+        """Return the rows listed, with those that could not be read."""
+        return len(self.corpus) + sum(lost.start is None for lost in self.corpus.skipped)
 
     def _facts(self) -> list[str]:
-        errors = len(self.errors)
-        counts = {"row": len(self.corpus), "error": errors, "warning": len(self.findings) - errors}
-        facts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items()]
-        return [*facts, f"{len(self.clean):,} usable"]
+        rows, errors, usable = self._count_rows(), len(self.errors), len(self.clean)
+        counts = {"row": rows, "error": errors, "warning": len(self.findings) - errors}
+        facts = [*(counted(n, noun) for noun, n in counts.items()), f"{usable:,} usable"]
+        return facts + [f"{rows - usable:,} unusable"] * (rows - usable != errors)
 
-    def _groups(self, limit: int | None) -> list[tuple[str, list[tuple[str, str]]]]:
-        """Return each kind's heading, and the place and message of its first `limit` findings."""
+    def _groups(
+        self, folder: str, limit: int | None = None
+    ) -> list[tuple[str, str, int, list[Finding]]]:
+        """Return each kind, errors first and then the commonest, with its first `limit` findings.
+
+        Each is at the file to edit, and paths below `folder` start from there.
+        """
         kinds: dict[tuple[str, str], list[Finding]] = {}
         for finding in self.findings:
             kinds.setdefault((finding.severity, finding.kind), []).append(finding)
-        # Paths are shown from the folder that they all share.
-        shared = os.path.commonprefix([f.file for f in self.findings if f.file])
-        folder = os.path.dirname(shared).rstrip(os.sep)
-        base = folder + os.sep if os.sep in folder else ""
-        groups = []
-        for (severity, kind), found in kinds.items():
-            rows = [
-                (place(f.file, f.line, f.id).replace(base, ""), f.message.replace(base, ""))
-                for f in found[:limit]
-            ]
-            if rest := len(found) - len(rows):
+        whole = np.isnan(self.corpus["end"])  # a segment is mended by its times, in the manifest
+        sources = dict(zip(self.corpus["id"][whole], self.corpus["audio"][whole]))
+
+        def shown(finding: Finding) -> Finding:
+            if EDITS.get(finding.kind) == "audio" and finding.id in sources:
+                finding = replace(finding, file=source_file(sources[finding.id]), line=None)
+            message = finding.message.removeprefix(f"{finding.file}: ")
+            return replace(finding, message=_shorten(message, folder))
+
+        groups = [
+            (*key, len(found), list(map(shown, found[:limit]))) for key, found in kinds.items()
+        ]
+        return sorted(groups, key=lambda group: (group[0], -group[2]))
+
+    def _summary(self) -> list[tuple[str, list[tuple[str, str]]]]:
+        """Return each kind's heading and first findings, with paths that open from here."""
+        here, groups = os.getcwd(), []
+        for severity, kind, count, found in self._groups(here, _SHOWN):
+            rows = [(_shorten(place(f.file, f.line, f.id), here), f.message) for f in found]
+            if rest := count - len(rows):
                 rows.append((f"and {rest:,} more", ""))
-            groups.append((f"{severity}: {kind} ({len(found):,})", rows))
+            groups.append((f"{severity}: {kind} ({count:,})", rows))
         return groups
 
     def _repr_html_(self) -> str:
         table = [
             {"kind": "" if i else heading, "where": where, "what": what}
-            for heading, rows in self._groups(_SHOWN)
+            for heading, rows in self._summary()
             for i, (where, what) in enumerate(rows)
         ]
         return summary_html("Audit", self._facts(), table)
 
     def __str__(self) -> str:
         lines = [f"Audit: {', '.join(self._facts())}"]
-        for heading, rows in self._groups(_SHOWN):
+        for heading, rows in self._summary():
             lines += ["", heading, *(f"  {': '.join(filter(None, row))}" for row in rows)]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Report: {', '.join(self._facts())}>"
+
+
+def _shorten(words: str, folder: str) -> str:
+    """Return words in which the paths below `folder` start from there."""
+    start = re.escape(os.path.join(folder, ""))
+    return re.sub(rf"(?<!\S){start}", "", words) if folder else words
+
+
+def _link(finding: Finding, folder: str) -> str:
+    if not finding.file or not os.path.isabs(finding.file):
+        return finding.file or ""
+    name = literal(_shorten(place(finding.file, finding.line), folder))
+    return Markup(f'<a href="{Path(finding.file).as_uri()}">{name}</a>')

@@ -97,7 +97,7 @@ def test_kaldi_segments_and_their_faults(make, tmp_path):
     expected = [["One  more.", ""], ["ann", ""], [0.25, 0.5]]
     assert column_lists(corpus, "text", "speaker", "seconds") == expected
     places = [(row.id, row.line) for row in corpus.skipped]
-    assert places == [("c", 3), ("d", 4), ("e", 5), ("g", 6), ("a", 7), ("f", 2)]
+    assert places == [("c", 3), ("d", 4), ("e", None), ("g", 6), ("a", 7), ("f", 2)]
 
 
 def test_nemo_offsets_and_normalized_text(make):

@@ -11,6 +11,7 @@ from ttskit.corpus.formats.reading import Reading, columns_of, to_array
 from ttskit.corpus.table import pc
 from ttskit.errors import DataError
 from ttskit.files import parse_json, read_lines, read_text
+from ttskit.summaries import counted
 
 SIDECARS = (".normalized.txt", ".txt", ".lab", ".TXT", ".LAB", ".json")  # the first text counts
 _NOT_SPEAKERS = (*AUDIO_FOLDERS, "data", "dataset", "corpus", "raw", "mp3", "flac")
@@ -31,8 +32,8 @@ def read_chapter(path: Path, reading: Reading) -> pa.Table:
         if len(cells) == len(names):
             rows[number] = cells
         elif line.strip():
-            cause = f"{len(cells)} fields found, {len(names)} expected. Give an id and its text."
-            reading.reject(path, number, cause, cells[0])
+            cause = f"{counted(len(cells), 'field')} found, {len(names)} expected"
+            reading.reject(path, number, f"{cause}. Give an id and its text.", cells[0])
     columns = {name: [cells[i].strip() for cells in rows.values()] for i, name in enumerate(names)}
     columns["audio"] = [str(path.parent / id) for id in columns["id"]]
     columns["speaker"] = [id.split("_" if tts else "-")[0] for id in columns["id"]]
@@ -136,7 +137,10 @@ def read_vctk(folder: Path, reading: Reading) -> pa.Table:
         reading.reject(texts[id], None, f"no audio of this name in {folder}. Add it.", id)
     rows = []
     for id, clip in clips.items():
-        found = [texts[id]] if id in texts else []
-        speaker = "".join(found[0].relative_to(folder / "txt").parts[:-1][:1]) if found else ""
-        rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, list(map(str, found))))
+        if id not in texts:
+            wanted = folder.joinpath("txt", *clip.relative_to(folder).parts[1:-1], f"{id}.txt")
+            reading.reject(clip, None, f"no transcript. Write it in {wanted}.", id)
+            continue
+        speaker = "".join(texts[id].relative_to(folder / "txt").parts[:-1][:1])
+        rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, [str(texts[id])]))
     return _read_texts(folder, rows, reading)

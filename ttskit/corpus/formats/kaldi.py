@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
 from ttskit.corpus.formats.paths import nfc
 from ttskit.corpus.formats.reading import Reading
+from ttskit.errors import DataError
 from ttskit.files import read_lines
 
 COMMAND = "its audio is a command, and commands are not run. Run it, and list the file it makes."
@@ -44,6 +46,22 @@ def _read_sides(
     return sides
 
 
+def find_entries(index: Path, what: str, encoding: str | None) -> tuple[Path, dict[int, int]]:
+    """Return the file that gives a row's "text", "seconds" or "path", and its line for each row.
+
+    Rows are told by their lines in `index`, which is `segments` or `wav.scp`.
+    """
+    file = index.with_name({"text": "text", "seconds": "utt2dur", "path": "wav.scp"}[what])
+    reading, lines = Reading(errors="skip", encoding=encoding), {}
+    with suppress(DataError, OSError):  # gone since, or in an encoding that was not passed on
+        entries = _read_map(file, reading)
+        for id, (line, value) in _read_map(index, reading).items():
+            key = (value.split() or [id])[0] if what == "path" and file != index else id
+            if key in entries:
+                lines[line] = entries[key][0]
+    return file, lines
+
+
 def read(path: Path, reading: Reading) -> pa.Table:
     folder, segmented = path.parent, (path.parent / "segments").is_file()
     index = folder / "segments" if segmented else path
@@ -62,13 +80,14 @@ def read(path: Path, reading: Reading) -> pa.Table:
         elif not re.fullmatch("[0-9]*", channel):
             reading.reject(index, line, f"its channel is {channel!r}. Give A, B or a number.", id)
         elif not source_line:
-            reading.reject(index, line, f"{path.name} lacks recording {recording!r}. Add it.", id)
+            reading.reject(index, line, f"{path} lacks recording {recording!r}. Add it.", id)
         elif source.endswith("|"):
             reading.reject(path, source_line, COMMAND, id)
         elif re.search(r"\.ark:\d+$", source):
             reading.reject(path, source_line, "its audio is in an archive. Unpack it to WAV.", id)
         elif id not in texts:
-            reading.reject(index, line, f"no transcript in {folder / 'text'}. Add it.", id)
+            cause = f"no transcript for line {line} of {index.name}. Add it."
+            reading.reject(folder / "text", None, cause, id)
         else:
             end = "" if re.fullmatch(r"-1(\.0*)?", times[1]) else times[1]  # -1: to the end
             source += f"#channel={int(channel)}" if channel else ""
@@ -76,7 +95,7 @@ def read(path: Path, reading: Reading) -> pa.Table:
             lines.append(line)
     for id in texts:
         if id not in utterances:
-            reading.reject(folder / "text", texts[id][0], f"{index.name} lacks it. Add it.", id)
+            reading.reject(folder / "text", texts[id][0], f"{index} lacks it. Add it.", id)
     columns = dict(zip(("id", "audio", "text", "start", "end"), map(pa.array, zip(*rows))))
     for name, file in _OPTIONAL.items():
         if (folder / file).is_file():
