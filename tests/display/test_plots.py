@@ -1,12 +1,17 @@
 import base64
 import io
 import re
+import warnings
 
 import ipywidgets
+import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import soundfile
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 
 import ttskit as tk
 from tests.display.conftest import HOSTILE
@@ -42,6 +47,66 @@ def test_an_alignment_centres_each_symbol_on_its_frames():
     assert [label.get_text().strip() for label in above.get_xticklabels()] == ["a", "b", "c"]
     with pytest.raises(ValueError, match="2 symbols need as many durations, not 3"):
         plots.alignment(["a", "b"], [4, 0, 6])
+
+
+def test_no_phone_of_real_speech_is_overprinted_or_left_out(data):
+    grids = data / "ljspeech/TextGrid/LJSpeech"
+    store = tk.prepare(tk.read_corpus(data / "ljspeech/LJSpeech-1.1"), durations=grids)
+    for row in np.argsort(store.lengths("tokens"))[-3:]:  # the most crowded
+        symbols = [store.tokenizer.symbols[token] for token in store[row]["tokens"]]
+        ax = plots.alignment(symbols, store[row]["durations"], ax=plots.mel(store[row]["mel"]))
+        ax.figure.draw_without_rendering()
+        labels, ends = ax.child_axes[-1].get_xticklabels(), {}
+        assert [label.get_text().strip() for label in labels] == symbols
+        for label in labels:
+            box, line = label.get_window_extent(), label.get_text().count("\n")
+            assert box.x0 > ends.get(line, -np.inf)
+            ends[line] = box.x1
+
+
+def test_symbols_that_cannot_fit_appear_on_zooming_in():
+    ax = plots.alignment(["AH0"] * 400, [1] * 400)
+
+    def first():
+        return [label.get_text() for label in ax.child_axes[-1].get_xticklabels()[:10]]
+
+    assert "" in first()
+    ax.set_xlim(0, 10)
+    assert first() == ["AH0"] * 10
+
+
+def test_labels_use_a_font_that_was_installed_after_matplotlibs_first_run(tmp_path, monkeypatch):
+    pen, builder, names = TTGlyphPen(None), FontBuilder(1000), [".notdef", "sign"]
+    pen.moveTo((0, 0)), pen.lineTo((500, 800)), pen.lineTo((1000, 0)), pen.closePath()
+    builder.setupGlyphOrder(names)
+    builder.setupCharacterMap({ord("語"): "sign"})
+    builder.setupGlyf(dict.fromkeys(names, pen.glyph()))
+    builder.setupHorizontalMetrics(dict.fromkeys(names, (1000, 0)))
+    builder.setupHorizontalHeader(ascent=800, descent=-200)
+    builder.setupNameTable({"familyName": "One Sign", "styleName": "Regular"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(tmp_path / "sign.ttf")
+    (tmp_path / "broken.ttf").write_bytes(b"no font")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: map(str, tmp_path.iterdir()))
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", font_manager.fontManager.ttflist[:])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        for ax in plots.alignment(["a", "語"], [2, 2]), plots.balance(["a", "語"], [1, 1]):
+            ax.figure.canvas.draw()
+        with pytest.raises(UserWarning, match="Glyph"):
+            plt.figure().text(0, 0, "語").figure.canvas.draw()
+
+
+@pytest.mark.skipif(matplotlib.__version_info__ < (3, 11), reason="matplotlib joins no Arabic yet")
+def test_an_arabic_label_runs_from_the_right():
+    ax = plots.alignment(["اس"], [1])  # a tall stroke, then a low and wide letter
+    ax.figure.set_dpi(300)
+    ax.figure.canvas.draw()
+    left, low, right, high = ax.child_axes[-1].get_xticklabels()[0].get_window_extent().extents
+    pixels = np.asarray(ax.figure.canvas.buffer_rgba())[::-1, :, 0]
+    rows, columns = np.nonzero(pixels[int(low) : int(high), int(left) : int(right)] < 128)
+    assert columns[rows.argmax()] > 0.7 * (right - left)
 
 
 @pytest.mark.parametrize(("field", "tail"), [("mel", (3,)), ("tokens", ())])

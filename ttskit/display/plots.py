@@ -6,12 +6,17 @@
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.font_manager import FontProperties
+from matplotlib.ft2font import FT2Font
+from matplotlib.textpath import TextToPath
+from matplotlib.ticker import Formatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from ttskit.batching.collators import is_packed
@@ -27,6 +32,7 @@ __all__ = [
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Grey always means padding.
 _BLUE, _ORANGE, _GREY = "#0072b2", "#e69f00", "#c8c8c8"
 _IMAGE: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+_LANES = 6  # lines over which crowded symbols are spread; one that fits on none is left out
 
 
 def waveform(wave: ArrayLike, sample_rate: int, *, ax: Axes | None = None) -> Axes:
@@ -61,19 +67,35 @@ def alignment(
     ax = _axes(ax)
     colour = "white" if ax.images else _BLUE
     ax.vlines(edges, 0, 1, transform=ax.get_xaxis_transform(), color=colour, lw=0.5, alpha=0.6)
-    centres, size = (edges[1:] + edges[:-1]) / 2, 9 if len(symbols) < 80 else 7
-    letter = edges[-1] * 0.65 * size / (ax.bbox.width * 72 / ax.figure.dpi)  # on the time axis
-    labels, free = [], -np.inf
-    for symbol, centre in zip(symbols, centres):
-        half = letter * len(symbol) / 2
-        crowded = centre - half < free  # then it goes one line up
-        labels.append(symbol + "\n" if crowded else symbol)
-        free = free if crowded else centre + half
+    font = FontProperties(family=_families(symbols), size=9 if len(symbols) < 80 else 7)
     above = ax.secondary_xaxis("top")
-    above.set_xticks(centres, labels, parse_math=False, fontsize=size)
+    above.set_xticks((edges[1:] + edges[:-1]) / 2, symbols, parse_math=False, fontproperties=font)
+    above.xaxis.set_major_formatter(_Lanes(symbols, font, ax))
     above.tick_params(length=0, pad=2)
     ax.set(xlim=(0, edges[-1]), xlabel="time (frames)" if mel is None else "time (s)")
     return ax
+
+
+class _Lanes(Formatter):
+    """Puts each label on the lowest line with room for it, at the size and zoom of each drawing."""
+
+    def __init__(self, labels: Sequence[str], font: FontProperties, ax: Axes) -> None:
+        measure = TextToPath().get_text_width_height_descent
+        widths = {label: measure(label, font, False)[0] for label in set(labels)}
+        self.labels, self.widths, self.ax = labels, [widths[label] for label in labels], ax
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        pixels = self.ax.transData.transform([(value, 0) for value in values])[:, 0]
+        texts, free = [], [-np.inf] * _LANES
+        for label, width, centre in zip(self.labels, self.widths, pixels * 72 / self.ax.figure.dpi):
+            lane = next((i for i, end in enumerate(free) if end <= centre - width / 2), None)
+            texts.append("" if lane is None else label + "\n" * lane)
+            if lane is not None:
+                free[lane] = centre + width / 2 + 2  # points
+        return texts
+
+    def __call__(self, value: float, position: int | None = None) -> str:
+        return ""
 
 
 def batch(batch: Mapping[str, Any], field: str = "mel", *, ax: Axes | None = None) -> Axes:
@@ -158,7 +180,9 @@ def balance(labels: ArrayLike, weights: ArrayLike, *, ax: Axes | None = None) ->
     for shift, amounts, colour, label in sides:
         bars = ax.barh(y + shift, amounts[top] / amounts.sum(), 0.4, color=colour, label=label)
         ax.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=9)
-    ax.set_yticks(y, [str(name) or "(none)" for name in names[top]], parse_math=False)
+    shown = [str(name) or "(none)" for name in names[top]]
+    shown = [name if len(name) <= 24 else name[:23] + "…" for name in shown]
+    ax.set_yticks(y, shown, parse_math=False, fontfamily=_families(shown))
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set(xlim=(0, 1.08), ylim=(len(top) - 0.4, -0.6), xlabel="share of an epoch's items")
     ax.legend(loc="lower right", frameon=False)
@@ -183,6 +207,24 @@ def codes(values: ArrayLike, *, fill: int | None = None, ax: Axes | None = None)
 def _axes(ax: Axes | None, height: float = 2.8) -> Axes:
     # An opaque figure keeps black labels legible on a dark page.
     return ax or plt.subplots(figsize=(9, height), layout="constrained", facecolor="white")[1]
+
+
+def _families(labels: Iterable[str]) -> list[str]:
+    """Return the usual font, then installed ones for the letters that it lacks, such as Chinese."""
+    families, missing = list(plt.rcParams["font.family"]), set("".join(labels)) - set("\t\n")
+    usual = FT2Font(font_manager.findfont(FontProperties()))
+    missing = {char for char in missing if not usual.get_char_index(ord(char))}
+    # The system is asked, since matplotlib's own list lacks what was installed after its first run.
+    for path in sorted(font_manager.findSystemFonts()) if missing else ():
+        with suppress(RuntimeError, OSError):  # a font that matplotlib cannot draw
+            font = FT2Font(path)
+            found = {char for char in missing if font.get_char_index(ord(char))}
+            if found and "lastresort" not in font.family_name.lower().replace(" ", ""):
+                font_manager.fontManager.addfont(path)
+                families, missing = [*families, font.family_name], missing - found
+        if not missing:
+            break
+    return families
 
 
 def _colour_bar(ax: Axes, image: Any, label: str) -> None:
