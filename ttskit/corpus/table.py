@@ -18,7 +18,7 @@ from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.files import URL
 from ttskit.parallel import map_ahead, progress, thread_pool
-from ttskit.summaries import format_seconds, summary_html
+from ttskit.summaries import Markup, format_seconds, literal, summary_html
 
 STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
@@ -118,10 +118,13 @@ def _to_column(name: str, values: Any, n: int) -> Any:
     return values
 
 
-def _shorten(value: object) -> str:
+def _cell(value: object, column: str) -> str:
+    """Return a value as a summary shows it. The text keeps its room among many columns."""
     text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
-    limit = 80 if isinstance(value, str) else 24
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    limit = {"text": 80, "id": 32, "speaker": 16}.get(column, 24)
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    style = f"min-width:{min(len(text), 36)}ch"
+    return Markup(f'<div style="{style}">{literal(text)}</div>') if column == "text" else text
 
 
 class Utterances(Selectable):
@@ -272,7 +275,7 @@ class Utterances(Selectable):
         facts += [f"{name} from {place}" for name, place in self._read_from.items()]
         head = self._table.slice(0, 5).to_pylist()
         names = [n for n in self.columns if any(row[n] not in (None, "") for row in head)]
-        rows = [{n: _shorten(row[n]) for n in names if n != "audio"} for row in head]
+        rows = [{n: _cell(row[n], n) for n in names if n != "audio"} for row in head]
         return summary_html("Corpus", facts, rows)
 
 
