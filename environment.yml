@@ -15,6 +15,7 @@ dependencies:
   - pysoundfile=0.14
   - soxr-python=1.1
   - anyascii
+  - anywidget
   - filelock
   - platformdirs
   - rapidfuzz

@@ -1,17 +1,26 @@
-"""`ttskit lab`, the explorer and a slider, in real JupyterLab in Chromium."""
+"""`ttskit lab`, the explorer and a slider, in real JupyterLab in Chromium.
+
+The tests share one server, browser tab and kernel. Each works in a folder of its own.
+"""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
-from tests.display.conftest import HOSTILE
+import ttskit as tk
+from tests.display.conftest import HOSTILE, tone
 from tests.support import child_env
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -36,102 +45,433 @@ QUIET_LAB = [
 ]
 if not version("jupyterlab").startswith("3."):
     QUIET_LAB.append("--LabApp.extension_manager=readonly")  # or it asks PyPI for extensions
-CELLS = [
-    "import os, time, ipywidgets, numpy as np, ttskit as tk\ncorpus = tk.read_corpus('.')\ncorpus",
-    # The tokenizer holds `prepare` until the test has seen the bar.
-    "def held(text):\n"
-    "    while not os.path.exists('seen'):\n"
-    "        time.sleep(0.05)\n"
-    "    return list(text)\n"
-    "tk.prepare(corpus, text=tk.tokenizer('symbols', g2p=held))",
-    "tk.audit(corpus.with_columns(id=corpus['text']))",
-    "tk.plots.play(*corpus.load_audio(2), label=corpus[2]['text'])",
-    "tk.plots.interact(lambda n: tk.plots.lengths(np.arange(n)), n=ipywidgets.IntSlider(50))",
-    "explorer = tk.explore(corpus)\nexplorer",
-    "print('reviewed:', *explorer.reviewed()['id'])",
-]
+# The kernel is slow for as long as a test wants: a held function waits until a file is gone.
+SETUP = """
+import os, time, ipywidgets, numpy as np, ttskit as tk
+from ttskit.display.widgets import Explorer
+
+def held(function, file):
+    def waiting(*args):
+        while os.path.exists(file):
+            time.sleep(0.02)
+        return function(*args)
+    return waiting
+
+Explorer._answer = held(Explorer._answer, "slow")
+Explorer._draw = lambda self: b""  # saves time: a browser shows no still picture
+"""
+NOTEBOOK = "window.jupyterapp.shell.currentWidget"
 
 
-@pytest.fixture
-def page(corpus, tmp_path):
-    """A browser tab with a notebook of `CELLS` open, beside the corpus."""
+class Lab:
+    """A notebook with one cell, and a user of the explorer in it."""
+
+    def __init__(self, page):
+        self.page, self.output = page, page.locator(".jp-CodeCell .jp-OutputArea").first
+        self.root = self.output.locator(".tk-explorer")
+        self.box, self.heading = self.root.locator("textarea"), self.root.locator(".tk-heading")
+
+    def python(self, code):
+        """Run code beside the notebook, as a script would."""
+        kernel = f"{NOTEBOOK}.sessionContext.session.kernel"
+        script = f"async code => (await {kernel}.requestExecute({{code}}).done).content"
+        reply = self.page.evaluate(script, code)
+        assert reply["status"] == "ok", reply
+
+    def run(self, code):
+        script = f"""async code => {{
+            {NOTEBOOK}.content.widgets[0].model.sharedModel.setSource(code);
+            window.done = window.jupyterapp.commands.execute("notebook:run-all-cells");
+        }}"""
+        self.page.evaluate(script, code)
+
+    def explore(self, data="tk.read_corpus('.')"):
+        self.run(f"explorer = tk.explore({data})\nexplorer")
+        self.page.evaluate("window.done")
+        self.settle()
+
+    def settle(self):
+        expect(self.root).to_have_attribute("aria-busy", "false")
+
+    @contextmanager
+    def slow(self):
+        self.settle()
+        (self.folder / "slow").touch()
+        try:
+            yield
+            expect(self.root).to_have_attribute("aria-busy", "true")
+        finally:
+            (self.folder / "slow").unlink()
+        self.settle()
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def button(self, name):
+        return self.root.locator(f"button[aria-label='{name}']")
+
+    def choose(self, menu, value):
+        self.root.locator(f"select[aria-label={menu}]").select_option(value)
+
+    def search(self, words):
+        self.root.locator("[aria-label=Search]").fill(words)
+        self.press("Enter")
+
+    def shows(self, id):
+        expect(self.heading.locator("b")).to_have_text(id)
+
+    def lists(self, *ids):
+        expect(self.root.locator("[role=option] :nth-child(2)")).to_have_text(list(ids))
+
+    def plays(self, seconds):
+        """Wait until a sound of this length has begun."""
+        script = """([audio, seconds]) =>
+            Math.abs(audio.duration - seconds) < 0.002 && audio.currentTime > 0"""
+        self.page.wait_for_function(script, arg=[self.audio(), seconds], polling=20)
+
+    def audio(self):
+        return self.root.locator("audio").element_handle()
+
+    def heard(self):
+        """Return the samples that the player holds."""
+        script = """async audio => {
+            const file = await (await fetch(audio.src)).arrayBuffer();
+            const sound = await new OfflineAudioContext(1, 1, 22050).decodeAudioData(file);
+            return sound.getChannelData(0).join(" ");
+        }"""
+        return np.array(self.page.evaluate(script, self.audio()).split(), float)
+
+    def decisions(self):
+        self.settle()
+        return tk.Review(self.folder / "review.json").decisions
+
+
+@contextmanager
+def open_lab(folder):
     nbformat = pytest.importorskip("nbformat")
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in CELLS])
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("")])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "test.ipynb")
-    home, token = tmp_path / "jupyter", secrets.token_hex(16)
+    nbformat.write(notebook, folder / "test.ipynb")
+    home, token = folder / "jupyter", secrets.token_hex(16)
     folders = {f"JUPYTER_{name}_DIR": str(home) for name in ("CONFIG", "DATA", "RUNTIME")}
     env = child_env(JUPYTER_TOKEN=token, TQDM_DISABLE="", **folders)
     script = "import sys, pathlib, ttskit.display.lab as l; l.launch(pathlib.Path(), sys.argv[1:])"
     options = [*QUIET_LAB, "--port=0", "--LabApp.expose_app_in_browser=True"]
-    server = subprocess.Popen([sys.executable, "-c", script, *options], cwd=tmp_path, env=env)
+    server = subprocess.Popen([sys.executable, "-c", script, *options], cwd=folder, env=env)
     try:
         deadline = time.monotonic() + PATIENCE
         while not list(home.glob("jpserver-*-open.html")):  # written after the JSON file
             assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start"
             time.sleep(0.1)
         running = json.loads(next(home.glob("jpserver-*.json")).read_bytes())
-        assert running["hostname"] == "127.0.0.1" and (tmp_path / "README.md").exists()
+        assert running["hostname"] == "127.0.0.1" and (folder / "README.md").exists()
         with playwright.sync_playwright() as driver:
             browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
-            page = browser.new_page(viewport={"width": 1300, "height": 3200})  # every cell in view
+            page = browser.new_page(viewport={"width": 1300, "height": 1000})
             page.set_default_timeout(PATIENCE * 1000)
             expect.set_options(timeout=PATIENCE * 1000)
             page.goto(f"http://127.0.0.1:{running['port']}/lab/tree/test.ipynb?token={token}")
             page.wait_for_function(
                 "window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady"
             )
-            yield page
+            yield Lab(page)
     finally:
         server.terminate()
         server.wait(PATIENCE)
     assert os.name == "nt" or not list(home.glob("jpserver-*.json")), "JupyterLab is still running"
 
 
-def run_all(page):
-    page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    with open_lab(tmp_path_factory.mktemp("lab")) as lab:
+        lab.python(SETUP)
+        yield lab
 
 
-def test_a_review_in_jupyterlab_survives_a_restart(page, tmp_path):
-    corpus, store, report, player, slider, explorer, result = (
-        page.locator(".jp-CodeCell").nth(i).locator(".jp-OutputArea") for i in range(len(CELLS))
+@pytest.fixture
+def lab(shared_lab, corpus, tmp_path):
+    """The notebook, working in the folder of `corpus`. No script on the page may fail."""
+    errors, shared_lab.folder = [], tmp_path
+
+    def note(error):
+        errors.append(error)
+
+    shared_lab.page.on("pageerror", note)
+    shared_lab.python(f"os.chdir({str(tmp_path)!r})")
+    yield shared_lab
+    shared_lab.page.remove_listener("pageerror", note)
+    assert [error.stack for error in errors if "blob:" in error.stack] == []
+
+
+def many(n):
+    """Return the code for `n` clips, numbered from 0, which last 1 and 2 seconds in turn."""
+    return (
+        f"tk.Corpus({{'id': range({n}), 'audio': ['wavs/a.wav', 'wavs/c.wav'] * {n // 2}, "
+        "'text': 'Hello.'})"
     )
-    run_all(page)
-    expect(store.locator(".progress")).to_be_visible()
-    (tmp_path / "seen").touch()
-    expect(result).to_contain_text("reviewed: a b c d")
 
-    picture = slider.locator("img")
+
+def test_bars_players_and_sliders_work_and_text_stays_text(lab, tmp_path):
+    (tmp_path / "slow").touch()
+    lab.run("tk.prepare(tk.read_corpus('.'), text=tk.tokenizer('symbols', g2p=held(list, 'slow')))")
+    expect(lab.output.locator(".progress")).to_be_visible()
+    (tmp_path / "slow").unlink()
+    expect(lab.output).to_contain_text("4 items")
+
+    lab.run(
+        "corpus = tk.read_corpus('.')\n"
+        "display(corpus, tk.audit(corpus.with_columns(id=corpus['text'])))\n"
+        "display(tk.plots.play(*corpus.load_audio(2), label=corpus[2]['text']))\n"
+        "tk.plots.interact(lambda n: tk.plots.lengths(np.arange(n)), n=ipywidgets.IntSlider(50))"
+    )
+    picture = lab.output.locator("img")
     expect(picture).to_be_visible()
-    before = picture.screenshot()
-    address = picture.get_attribute("src")
-    slider.locator("[role=slider], .ui-slider-handle").press("ArrowRight")
+    address, before = picture.get_attribute("src"), picture.screenshot()
+    lab.output.locator("[role=slider], .ui-slider-handle").press("ArrowRight")
     expect(picture).not_to_have_attribute("src", address)
-    page.wait_for_function("image => image.complete", arg=picture.element_handle())
+    lab.page.wait_for_function("image => image.complete", arg=picture.element_handle())
     assert picture.screenshot() != before
+    player = lab.output.locator("audio")
+    player.press("Space")
+    lab.page.wait_for_function("audio => audio.currentTime > 0.1", arg=player.element_handle())
+    for i in range(3):
+        expect(lab.output.locator(".jp-OutputArea-output").nth(i)).to_contain_text(HOSTILE)
+    assert lab.page.locator("mjx-container, .MathJax").count() == 0
 
-    explorer.locator(".widget-select select").select_option(index=3)
-    expect(explorer.locator("textarea")).to_have_value("Four fine days.")
-    explorer.get_by_placeholder("Search").fill("script")
-    explorer.get_by_placeholder("Search").press("Enter")
-    expect(explorer).to_contain_text("Clip 1 of 1")
-    expect(explorer.locator("textarea")).to_have_value(HOSTILE)
-    for audio in explorer.locator("audio"), player.locator("audio"):
-        handle = audio.element_handle()
-        page.wait_for_function("audio => Math.abs(audio.duration - 2) < 0.1", arg=handle)
-        audio.press("Space")
-        page.wait_for_function("audio => audio.currentTime > 0.1", arg=handle)
+    lab.explore(f"tk.audit(corpus[2:3].with_columns(id={HOSTILE!r}, speaker={HOSTILE!r}))")
+    lab.shows(HOSTILE)
+    expect(lab.box).to_have_value(HOSTILE)
+    assert lab.page.locator("mjx-container, .MathJax").count() == 0
+    assert lab.page.evaluate("window.hacked") is None
 
-    explorer.locator("textarea").fill("Three.")
-    explorer.get_by_role("button", name="Reject").click()
-    expect(explorer).to_contain_text("1 rejected, 1 corrected")
-    for output in corpus, report, player, explorer:
-        expect(output).to_contain_text(HOSTILE)
-    assert page.locator("mjx-container, .MathJax").count() == 0
-    assert page.evaluate("window.hacked") is None
 
-    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    run_all(page)
-    expect(result).to_contain_text("reviewed: a b d")
-    explorer.locator(".widget-dropdown select").first.select_option("rejected")
-    expect(explorer.locator(".widget-select option")).to_have_text(["✗✎ c: Three."])
+def test_twenty_clips_are_reviewed_by_keyboard_alone(lab):
+    lab.explore(many(22) + ".with_columns(text=['Hello.'] * 7 + [''] * 15)")
+    lab.page.locator(".jp-CodeCell").first.focus()
+    for _ in range(30):
+        lab.press("Tab")
+        if lab.root.evaluate("root => root === document.activeElement"):
+            break
+    lab.press("Space")
+    expected = {}
+    for i in range(20):
+        lab.shows(str(i))
+        lab.plays(1 + i % 2)  # with no key but the verdict on the clip before
+        expected[str(i)] = {"verdict": "keep" if i % 3 else "reject"}
+        if i == 7:
+            lab.press("e")
+            lab.page.keyboard.type("Six ducks, a fox.")  # nearly every letter is also a key
+            lab.press("Enter")
+            expected["7"]["text"] = "Six ducks, a fox."
+        lab.press("k" if i % 3 else "x")
+    lab.press("x", "u", "ArrowUp", "ArrowUp", "ArrowDown")
+    lab.shows("19")
+    assert lab.decisions() == expected
+    lab.press("c", "/", *"DUCKS", "Enter")
+    lab.lists("7")
+    assert "19" not in lab.decisions()
+    assert lab.page.locator(".jp-CodeCell").count() == 1  # X did not cut it, nor A add one
+
+
+def test_undo_takes_back_the_last_action_and_returns_to_its_clip(lab, tmp_path):
+    tk.Review(tmp_path / "review.json").correct("b", "Too.")
+    lab.explore()
+    lab.box.fill("Won.")
+    lab.button("Reject").click()
+    lab.shows("b")
+    lab.button("Undo").click()
+    lab.shows("a")
+    assert lab.decisions() == {"a": {"text": "Won."}, "b": {"text": "Too."}}
+    lab.button("Undo").click()
+    expect(lab.box).to_have_value("One fine day.")
+    assert lab.decisions() == {"b": {"text": "Too."}}
+
+
+def test_an_action_applies_only_to_the_clip_on_show(lab):
+    lab.explore(many(300))
+    with lab.slow():  # typing while the next clip loads
+        lab.root.locator("[role=option]").nth(5).click()
+        lab.press("e", "Control+a")
+        lab.page.keyboard.type("Fi")
+    lab.page.keyboard.type("ve.")
+    lab.button("Reject").dblclick()
+    lab.shows("6")
+    expected = {"5": {"text": "Five.", "verdict": "reject"}}
+    assert lab.decisions() == expected
+
+    with lab.slow():  # the next clip was fetched ahead, so it plays without the kernel
+        lab.press("k")
+        lab.plays(2)
+        lab.press("x", "u")
+        lab.shows("7")
+        expect(lab.root.locator(".tk-waiting")).to_contain_text("3 not saved")
+    expected["6"] = {"verdict": "keep"}
+    assert lab.decisions() == expected
+
+    with lab.slow():  # a verdict, and half a text, during a slow sort
+        lab.choose("Sort", "seconds")
+        lab.button("Reject").click()
+        lab.box.fill("Eig")
+    lab.shows("8")
+    lab.page.keyboard.type("ht.")
+    lab.press("Enter", "ArrowDown")
+    lab.shows("0")  # the top of the new list
+    expected |= {"7": {"verdict": "reject"}, "8": {"text": "Eight."}}
+    assert lab.decisions() == expected
+
+    with lab.slow():  # typing while a far part of the list loads
+        lab.root.locator("[type=number]").fill("300")
+        lab.box.fill("Zero.")
+    lab.shows("0")
+    lab.root.locator("[type=number]").fill("300")
+    lab.press("Enter")
+    lab.shows("299")
+    lab.page.keyboard.down("x")
+    lab.page.keyboard.down("x")  # a held key repeats
+    lab.page.keyboard.up("x")
+    lab.press("u")
+    assert lab.decisions() == expected | {"0": {"text": "Zero."}}
+
+
+def test_a_box_that_is_untouched_or_cleared_saves_no_text(lab):
+    lab.explore()
+    lab.box.click()
+    lab.settle()
+    lab.python("explorer.review.correct('a', 'From a script.')")
+    lab.button("Keep").click()
+    lab.box.fill("")
+    lab.button("Reject").click()
+    expected = {"a": {"text": "From a script.", "verdict": "keep"}, "b": {"verdict": "reject"}}
+    assert lab.decisions() == expected
+    expect(lab.root.locator(".tk-problem")).to_be_hidden()
+    lab.press("ArrowUp", "ArrowUp")
+    expect(lab.box).to_have_value("From a script.")
+
+
+def test_a_decision_that_is_not_saved_says_so(lab, tmp_path):
+    lab.explore()
+    (tmp_path / "review.json").write_text("{", encoding="utf-8")
+    lab.box.fill("Won.")
+    lab.press("Enter")
+    expect(lab.root.locator(".tk-problem")).to_contain_text(re.compile("a, Won.*not valid JSON"))
+    expect(lab.root.locator("[role=option]").first).to_have_text("aOne fine day.")
+
+
+def test_a_report_lists_every_fault_and_plays_whatever_can_be_heard(lab, corpus, tmp_path):
+    wavs = tmp_path / "wavs"
+    (wavs / "a.wav").write_bytes((wavs / "a.wav").read_bytes()[: 44 + 22050])  # half a second
+    soundfile.write(wavs / "b.wav", np.stack([tone(0.7), -tone(0.7)], 1), 22050)
+    (wavs / "c.wav").unlink()
+    soundfile.write(wavs / "stray.wav", tone(0.9), 22050)
+    with open(tmp_path / "metadata.csv", "a", encoding="utf-8") as file:
+        file.write("d|Said again.\nno pipe here\n")
+    lab.explore("tk.audit('.')")
+    lab.lists(*"abcd", "metadata.csv, line 5", "metadata.csv, line 6", "stray.wav")
+    lab.button("Play").click()
+    lab.plays(0.5)
+    lab.press("ArrowDown")
+    lab.plays(0.7)
+    assert np.abs(lab.heard()).max() == pytest.approx(0.5, abs=0.01)
+    lab.press("ArrowDown", "e", "Control+a", *"Hm", "Enter")
+    expect(lab.root.locator(".tk-notes")).to_contain_text("error, missing audio")
+    assert lab.decisions() == {"c": {"text": "Hm"}}
+    lab.python("assert list(explorer.reviewed()['id']) == ['d']")  # its audio is still missing
+
+    for kind, line in {"repeated id": "d|Said again.", "malformed row": "no pipe here"}.items():
+        lab.choose("Show", kind)
+        expect(lab.box).to_have_value(line)
+        lab.button("Reject").click()  # which must not fall on the healthy `d`
+    lab.choose("Show", "unlisted audio")
+    lab.plays(0.9)
+    assert lab.decisions() == {"c": {"text": "Hm"}}
+
+
+def test_a_sort_shows_its_progress_and_puts_a_missing_file_last(lab, corpus):
+    Path(corpus[1]["audio"]).unlink()
+    lab.explore()
+    lab.python("from ttskit.corpus import audio; plain = audio.measure")
+    lab.python("audio.measure = lambda s: held(plain, 'gate' * s.endswith('d.wav'))(s)")
+    (lab.folder / "gate").touch()
+    try:
+        lab.choose("Sort", "seconds")
+        expect(lab.root).to_contain_text("Reading lengths: 0 of 4")
+    finally:
+        (lab.folder / "gate").unlink()
+        lab.python("audio.measure = plain")
+    lab.lists(*"adcb")
+    lab.root.get_by_label("highest first").check()
+    lab.lists(*"cdab")
+    lab.search("fine seconds<1.2")
+    lab.lists("a")
+
+
+def test_a_store_plays_without_its_sources_and_its_phones_are_legible(lab, data, tmp_path):
+    clip = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")[:1]
+    copy = shutil.copy(clip[0]["audio"], tmp_path)
+    grids = data / "ljspeech/TextGrid/LJSpeech"
+    store = tk.prepare(clip.with_columns(audio=copy), tmp_path / "s", wave=True, durations=grids)
+    os.remove(copy)
+    lab.explore("tk.open_store('s')")
+    labels = lab.root.locator(".tk-symbols span")
+    expect(labels).to_have_text([store.tokenizer.symbols[token] for token in store[0]["tokens"]])
+    boxes = labels.evaluate_all("all => all.map(one => one.getBoundingClientRect().toJSON())")
+    for i, a in enumerate(boxes):
+        assert all(b["left"] >= a["right"] or abs(a["top"] - b["top"]) > 11 for b in boxes[i + 1 :])
+    lab.button("Play").click()
+    lab.plays(soundfile.info(clip[0]["audio"]).duration)
+
+
+def test_arabic_runs_from_the_right_and_a_hash_leaves_room_for_the_text(lab, data):
+    lab.explore("tk.read_corpus('.').with_columns(text='صباح الخير.')")
+    for part in lab.box, lab.root.locator("[role=option] :nth-child(3)").first:
+        expect(part).to_have_css("direction", "rtl")
+    lab.run(f"tk.read_corpus({str(data / 'common_voice/en')!r})")
+    width = {
+        name: lab.output.get_by_role("columnheader", name=name, exact=True).bounding_box()["width"]
+        for name in ("text", "speaker")
+    }
+    assert width["text"] > 1.5 * width["speaker"]
+
+
+def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 12 * 22050)
+    soundfile.write(tmp_path / "talk.wav", noise, 22050)
+    talk = "tk.Corpus({'id': ['p', 'q'], 'audio': 'talk.wav', 'start': [5, 8], 'end': [7, 9]})"
+    lab.explore(talk)
+    stage, playhead = lab.root.locator(".tk-stage"), lab.root.locator(".tk-playhead")
+    start, end = lab.root.locator(".tk-handle").all()
+
+    def middle(part):
+        box = part.bounding_box()
+        return box["x"] + box["width"] / 2
+
+    box = stage.bounding_box()
+    second = box["width"] / 6  # two seconds of the clip, and two on each side
+    assert middle(start) == pytest.approx(box["x"] + 2 * second, abs=1)
+    end.hover()
+    lab.page.mouse.down()
+    lab.page.mouse.move(box["x"] + 4.5 * second, box["y"] + 50)
+    lab.page.mouse.up()
+    lab.plays(1)  # the second before the new end
+    moved = lab.decisions()["p"]["end"]
+    assert moved == pytest.approx(7.5, abs=0.01)
+    lab.press("a", "a", "a", "Shift+S", "a", "u")
+    assert lab.decisions() == {"p": {"start": 4.86, "end": moved}}
+
+    lab.plays(moved - 4.86)
+    lab.press("Space")
+    paused = lab.page.evaluate("audio => audio.currentTime", lab.audio())
+    lab.press("ArrowRight")  # a tenth of the span on show
+    assert middle(playhead) - middle(start) == pytest.approx((paused + 0.6) * second, abs=10)
+    lab.press("+")
+    assert middle(end) - middle(start) == pytest.approx(2 * (moved - 4.86) * second, abs=2)
+
+    lab.page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
+    lab.python(f"{SETUP}\nos.chdir({str(tmp_path)!r})")
+    lab.explore(talk)
+    expect(lab.heading).to_contain_text(f"4.860 to {moved:.3f} s")
+    lab.button("Play").click()
+    lab.plays(moved - 4.86)
+    np.testing.assert_allclose(lab.heard(), noise[107_163 : round(moved * 22050)], atol=2e-4)
+    lab.python(f"assert list(explorer.reviewed()['end']) == [{moved}, 9]")

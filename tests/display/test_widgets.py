@@ -1,153 +1,206 @@
+"""The explorer's side in the kernel. test_browser.py works it as a reviewer does."""
+
+import base64
 import io
 from pathlib import Path
 
 import ipywidgets
+import matplotlib.image
 import numpy as np
 import pytest
 import soundfile
 
 import ttskit as tk
-from tests.display.conftest import HOSTILE
-from ttskit.display import plots
+from tests.display.conftest import tone
+from ttskit.corpus import audio
+from ttskit.display.widgets import Explorer
+
+DRAW = Explorer._draw
 
 
-def parts(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from parts(child)
-
-
-class User:
-    """Works an explorer through its controls alone."""
+class Browser:
+    """Sends an explorer the messages that explorer.js does."""
 
     def __init__(self, data, folder):
-        self.explorer = tk.explore(data, review=folder / "review.json")
-        self.parts = list(parts(self.explorer.widget))
+        self.explorer, self.replies = tk.explore(data, review=folder / "review.json"), []
+        (self.front,) = self.explorer.widget.children
+        self.front.send = lambda reply, buffers=None: self.replies.append(reply | {"_": buffers})
 
-    def __getattr__(self, kind):
-        return next(part for part in self.parts if type(part).__name__ == kind)
+    def ask(self, **request):
+        request = {"view": "one", "number": len(self.replies), "around": 0} | request
+        self.front._handle_custom_msg(request, [])
+        return self.replies[-1]
 
-    def click(self, label):
-        next(part for part in self.parts if getattr(part, "description", "") == label).click()
+    def find(self, **query):
+        reply = self.ask(query=query)
+        assert "problem" not in reply, reply["problem"]
+        return [entry["id"] for entry in reply["entries"]]
 
-    def choose(self, option):
-        menus = [part for part in self.parts if isinstance(part, ipywidgets.Dropdown)]
-        next(menu for menu in menus if option in menu.options).value = option
-
-    def listed(self):
-        return [label.split(":")[0] for label in self.Select.options]
-
-    def read(self):
-        return " ".join(part.value for part in self.parts if isinstance(part, ipywidgets.HTML))
-
-    def heard(self):
-        return soundfile.info(io.BytesIO(self.Audio.value)).duration
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Saves the time that drawing takes."""
-    monkeypatch.setattr("ttskit.display.widgets.Explorer._draw", lambda *_: b"")
+    def listen(self, key):
+        """Return an entry's facts, with its `samples` and its mel's `pixels`."""
+        reply = self.ask(listen=key)
+        assert "problem" not in reply, reply["problem"]
+        sound, png = reply["_"]
+        pixels = matplotlib.image.imread(io.BytesIO(png)).shape[:2] if png else None
+        return reply["media"] | {"samples": np.frombuffer(sound, "<i2") / 32767, "pixels": pixels}
 
 
-def test_search_filter_and_sort_combine(corpus, tmp_path, undrawn):
-    user = User(corpus, tmp_path)
-    for order, ids in {"shortest": "badc", "longest": "cdab", "fastest speech": "cadb"}.items():
-        user.choose(order)
-        assert user.listed() == list(ids)
-    user.Text.value = "FINE"
-    assert user.listed() == ["a", "d"]
-    user.choose("ann")
-    assert user.listed() == ["a"]
-    user.Text.value = "(.*"
-    assert user.listed() == [] and "No clip matches" in user.read()
-    user.Text.value = ""
-    assert user.listed() == ["c", "a"] and user.heard() == 2
+@pytest.fixture(autouse=True)
+def _undrawn(monkeypatch):
+    """Saves the time that the still picture takes."""
+    monkeypatch.setattr(Explorer, "_draw", lambda _: b"")
 
 
-def test_decisions_move_on_and_outlive_the_explorer(corpus, tmp_path, undrawn):
-    user = User(corpus, tmp_path)
-    assert len(user.explorer.reviewed()) == 4
-    user.click("Reject")
-    assert user.heard() == 0.5
-    user.Textarea.value = "Too\nmany. "
-    user.click("Keep")  # saves the edit too
-    user.Select.index = 3
-    user.click("Reject")
-    user.click("Undo")
+def test_search_filter_and_sort_combine(corpus, tmp_path):
+    browser = Browser(corpus, tmp_path)
+    assert browser.find(sort="seconds") == list("badc")
+    assert browser.find(sort="pace", descending=True) == list("cadb")
+    assert browser.find(search="FINE", sort="seconds", descending=True) == ["d", "a"]
+    assert browser.find(search="fine", speaker="ann") == ["a"]
+    assert browser.find(search="(.*") == [] and browser.find(search="=1+1") == ["c"]
 
-    user = User(corpus, tmp_path)
-    assert user.listed() == ["✗ a", "✓✎ b", "c", "d"]
-    assert user.explorer.reviewed()["text"].tolist() == ["Too many.", HOSTILE, "Four fine days."]
-    user.choose("undecided")
-    assert user.listed() == ["c", "d"]
-    user.choose("corrected")
-    user.Text.value = "too MANY"
-    assert user.listed() == ["✓✎ b"] and "Original text: Two." in user.read()
+    review = tk.Review(tmp_path / "review.json")
+    review.reject("a")
+    review.correct("b", "Too many words by far, for half a second.")
+    review.cut("c", 0, 0.25)
+    assert browser.find(show="undecided") == list("bcd")
+    assert browser.find(show="corrected", search="too MANY") == ["b"]
+    assert browser.find(show="cut") == browser.find(search="seconds<0.3") == ["c"]
+    assert browser.find(search="pace>50") == ["b", "c"]
 
 
-def test_a_decision_that_is_not_saved_says_so(corpus, tmp_path, undrawn):
-    user = User(corpus, tmp_path)
-    (tmp_path / "review.json").write_text("{", encoding="utf-8")
-    user.click("Reject")
-    assert "not valid JSON" in user.read() and user.listed()[0] == "a" and user.heard() == 1
+def test_any_number_sorts_and_limits(corpus, tmp_path):
+    columns = {"mismatch": [0.3, None, 0.1, 0.2], "Up votes": [1, 4, 3, 2], "fine": [True] * 4}
+    report = tk.audit(corpus.with_columns(**columns))
+    report.measures["snr"][:] = 30, 10, -5, 20
+    browser = Browser(report, tmp_path)
+    names = set(browser.front.menus["sort"])
+    assert {"mismatch", "Up votes", "snr", "level"} < names and not {"misfit", "digest"} & names
+    assert browser.find(sort="mismatch") == list("cdab")
+    assert browser.find(sort="mismatch", descending=True) == list("adcb")
+    assert browser.find(search="snr<15", sort="Up votes") == ["c", "b"]
+    assert browser.replies[-1]["entries"][0]["values"]["snr"] == "-5"
+    assert browser.find(search="SNR >= -5 up votes<=2 days") == ["d"]
+    assert browser.find(search="mismatch!=0,1") == ["a", "d"]
+    assert browser.find(search="snrr<15") == []
 
 
-def test_a_report_shows_its_findings_and_its_broken_clips(corpus, tmp_path):
+def test_only_what_is_asked_for_is_read_or_sent(corpus, tmp_path, monkeypatch):
+    n, read, measure = 100_000, [], audio.measure
+    monkeypatch.setattr(audio, "measure", lambda source: read.append(source) or measure(source))
+    speakers = np.where(np.arange(n) % 100, "ann", "bo")
+    rows = {"id": np.arange(n), "audio": corpus[0]["audio"], "text": "Hi.", "speaker": speakers}
+    browser = Browser(tk.Corpus(rows), tmp_path)
+    assert len(browser.find()) == 100 and read == []
+    page = browser.ask(around=n - 1)
+    assert (page["first"], page["count"], page["entries"][-1]["id"]) == (n - 100, n, "99999")
+    for _ in range(2):
+        browser.find(speaker="bo", sort="seconds")
+    assert len(read) == 1000
+    told = [reply["progress"] for reply in browser.replies if "progress" in reply]
+    assert told == ["Reading lengths: 0 of 1,000", "Reading lengths: 500 of 1,000"]
+
+
+def test_each_view_keeps_its_list_until_its_next_query(corpus, tmp_path):
+    browser = Browser(corpus, tmp_path)
+    browser.find(show="undecided")
+    browser.ask(view="two", query={"search": "two"})
+    page = browser.ask(key=0, change={"verdict": "keep"})
+    assert [entry["decision"] for entry in page["entries"]] == [{"verdict": "keep"}, {}, {}, {}]
+
+
+def test_undo_leaves_what_others_have_decided_since(corpus, tmp_path):
+    browser, other = Browser(corpus, tmp_path), tk.Review(tmp_path / "review.json")
+    typed = browser.ask(key=0, change={"text": "Won."})["number"]
+    judged = browser.ask(key=0, change={"verdict": "reject"})["number"]
+    other.correct("a", "One.")
+    assert "problem" not in browser.ask(key=0, undo=judged)
+    assert "changed this decision since" in browser.ask(key=0, undo=typed)["problem"]
+    assert browser.explorer.review.decisions == {"a": {"text": "One."}}
+
+
+def test_a_segment_comes_with_its_surroundings_and_room_for_its_cut(tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 80_000)
+    soundfile.write(tmp_path / "talk.flac", noise, 8000)
+    rows = {"id": list("pqr"), "audio": tmp_path / "talk.flac", "text": "Hm."}
+    browser = Browser(tk.Corpus(rows | {"start": [1, 5, 20], "end": [2, 6, 21]}), tmp_path)
+    assert [browser.listen(key)["wave"] for key in range(3)] == [[0, 4], [3, 8], [8, 10]]
+    browser.ask(key=1, change={"start": 4, "end": 9})
+    media = browser.listen(1)
+    assert (media["wave"], media["cut"], media["length"]) == ([2, 10], [5, 6], 10)
+    np.testing.assert_allclose(media["samples"], noise[16_000:], atol=1e-4)
+
+
+def test_what_segment_left_out_can_be_heard(tmp_path):
+    soundfile.write(tmp_path / "talk.wav", np.r_[np.zeros(5 * 22050), tone(3)], 22050)
+    browser = Browser(corpus := tk.segment(tmp_path / "talk.wav"), tmp_path)
+    (lost,) = corpus.skipped
+    assert browser.find(show="no speech") == [lost.id]
+    assert browser.listen(len(corpus))["cut"] == [lost.start, lost.end]
+
+
+@pytest.mark.parametrize("ending", ["wav", "flac", "ogg", "mp3"])
+def test_the_first_half_of_a_file_is_played(ending, tmp_path):
+    path = tmp_path / f"a.{ending}"
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, 8 * 16_000), 16_000)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    media = Browser(tk.Corpus({"audio": [path]}), tmp_path).listen(0)
+    assert "truncated" in media["problem"] and media["pixels"]
+    assert 3 < len(media["samples"]) / media["rate"] < 4.2
+
+
+def test_odd_audio_is_shown_as_far_as_it_can_be(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("ttskit.display.clips._LONGEST", 1.2)
     Path(corpus[0]["audio"]).unlink()
     soundfile.write(corpus[1]["audio"], [0.5], 22050)
-    assert "a.wav" in User(corpus, tmp_path).read()
-    user = User(tk.audit(corpus), tmp_path)
-    assert "error, missing audio" in user.read() and not user.Audio.value
-    user.choose("shortest")
-    assert user.listed()[0] == "⚠ d"  # what could not be measured comes last
-    user.Select.index = user.listed().index("⚠ b")
-    assert bytes(user.Image.value).startswith(b"\x89PNG")
-    user.choose("missing audio")
-    assert user.listed() == ["⚠ a"]
-    assert user.explorer.reviewed()["id"].tolist() == ["c", "d"]
+    soundfile.write(corpus[3]["audio"], np.r_[np.nan, 100 * tone(0.1)], 4000, "FLOAT")
+    missing, short, long, wild = map(Browser(corpus, tmp_path).listen, range(4))
+    assert "a.wav" in missing["problem"] and not len(missing["samples"])
+    assert (len(short["samples"]), short["pixels"]) == (1, None)
+    assert long["wave"] == [0, 1.2] and "Only the first" in long["problem"] and not long["length"]
+    assert wild["rate"] == 8000 and np.abs(wild["samples"]).max() == pytest.approx(1, abs=0.01)
 
 
-def test_only_the_clip_on_show_is_loaded_or_sent(corpus, tmp_path, undrawn, monkeypatch):
-    n, loaded, load = 100_000, [], tk.Corpus.load_audio
-    monkeypatch.setattr(tk.Corpus, "load_audio", lambda c, i: loaded.append(i) or load(c, i))
-    rows = {"id": np.arange(n), "audio": [corpus[0]["audio"]] * n, "text": ["Hello."] * n}
-    user = User(tk.Corpus(rows), tmp_path)
-    user.click("Next page")
-    assert user.listed() == [str(i) for i in range(100, 200)]
-    user.Select.index = 99
-    user.click("Keep")
-    assert "Clip 201 of 100,000" in user.read() and user.Select.index == 0
-    user.Text.value = "99999"
-    assert loaded == [0, 100, 199, 200, 99_999]
+def test_a_fault_in_a_json_array_shows_no_wrong_line(corpus, tmp_path):
+    entries = '[\n{"audio": "wavs/a.wav", "text": "One."},\n7\n]'
+    (tmp_path / "list.json").write_text(entries, encoding="utf-8")
+    browser = Browser(tk.audit(tmp_path / "list.json"), tmp_path)
+    assert browser.find(show="malformed row") == ["list.json, line 2"]
+    assert browser.listen(1)["line"] == ""
 
 
-def test_a_store_shows_its_own_mel_and_alignment(corpus, tmp_path, monkeypatch):
-    drawn = []
-    monkeypatch.setattr(plots, "alignment", lambda s, d, **_: drawn.append((s, list(d))))
-    corpus = corpus[:2].with_columns(text=["w $x^$", "t"], durations=[[40, 46], [43]], take=[7, 8])
-    user = User(tk.prepare(corpus, text="symbols", durations="durations"), tmp_path)
-    assert drawn == [(["w", "$x^$"], [40, 46])] and user.heard() == 1
-    user.click("Reject")
-    reviewed = user.explorer.reviewed()
+def test_a_store_shows_its_own_mel_and_alignment(corpus, tmp_path):
+    corpus = corpus[:2].with_columns(text=["w $x^$", "t"], durations=[[40, 54], [47]], take=[7, 8])
+    store = tk.prepare(corpus, mel="vocos", text="symbols", durations="durations")
+    browser = Browser(store, tmp_path)
+    media = browser.listen(0)
+    assert (media["symbols"], media["pixels"]) == (["w", "$x^$"], (100, 94))
+    assert media["edges"] == pytest.approx([0, 40 * 256 / 24_000, 94 * 256 / 24_000])
+    browser.ask(key=0, change={"verdict": "reject"})
+    reviewed = browser.explorer.reviewed()
     assert [(row["id"], row["speaker"], row["take"]) for row in reviewed] == [("b", "bo", 8)]
     assert len(reviewed.load_audio(0)[0]) == 11025
 
 
-def test_a_store_without_audio_still_shows_its_mels(tmp_path):
-    store = tk.write_store(tmp_path / "store", [{"mel": np.zeros((9, 4), np.float32)}])
-    assert "image/png" in User(store, tmp_path).explorer._repr_mimebundle_()
-
-
-def test_corpus_text_stays_text(corpus, tmp_path, recwarn):
-    hostile = {"id": [HOSTILE], "speaker": HOSTILE, "phonemes": "$x^$ 語", "durations": [[86, 86]]}
-    user = User(corpus[2:3].with_columns(**hostile), tmp_path)
-    assert user.Textarea.value == HOSTILE
-    assert "&lt;script&gt;" in user.read() and "<script" not in user.read()
+def test_it_fits_a_layout_and_leaves_a_still_picture(corpus, tmp_path, monkeypatch, recwarn):
+    monkeypatch.setattr(Explorer, "_draw", DRAW)
+    labelled = corpus[2:3].with_columns(phonemes="$x^$ \U0010fffd", durations=[[86, 86]])
+    mels = tk.write_store(tmp_path / "store", [{"mel": np.zeros((9, 4), np.float32)}])
+    for data in labelled, mels:
+        explorer = Browser(data, tmp_path).explorer
+        assert base64.b64decode(explorer._repr_mimebundle_()["image/png"]).startswith(b"\x89PNG")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
+    assert ipywidgets.HBox([explorer.widget]).children == (explorer.widget,)
+    for data in corpus[:0], tk.Corpus({"text": ["No audio."]}):
+        assert "image/png" not in Browser(data, tmp_path).explorer._repr_mimebundle_()
+
+
+def test_a_summary_shortens_a_hash(corpus):
+    html = corpus.with_columns(speaker="0123456789abcdef" * 8)._repr_html_()
+    assert "0123456789abcde…" in html and "One fine day." in html
 
 
 def test_other_data_is_refused(corpus, tmp_path):
-    assert "No clip matches" in User(corpus[:0], tmp_path).read()
+    assert Browser(corpus[:0], tmp_path).find(sort="pace") == []
     with pytest.raises(TypeError, match="a corpus, a store or an audit's report, not str"):
         tk.explore("LJSpeech-1.1")
