@@ -178,21 +178,24 @@ def with_accelerate(run):
 
     accelerator = Accelerator(cpu=True)
     optimizer = torch.optim.Adam(run.model.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, EPOCHS * len(run.train))
     model, optimizer, train = accelerator.prepare(run.model, optimizer, run.train)
-    accelerator.register_for_checkpointing(train)
+    accelerator.register_for_checkpointing(train, schedule)
     if any(run.folder.iterdir()):
         accelerator.load_state(run.folder)
     while train.epoch < EPOCHS:
         for batch in train:
             optimizer.zero_grad()
             accelerator.backward(run.loss(model, batch))
+            assert schedule.get_last_lr()[0] > 0
             optimizer.step()
+            schedule.step()
             accelerator.save_state(run.folder)
             run.saved()
         run.validate(run.model)
 
 
-def with_transformers(run):
+def make_transformers(run, **options):
     import transformers
 
     class Model(torch.nn.Module):
@@ -208,7 +211,12 @@ def with_transformers(run):
             return self.train_dataset
 
         def get_eval_dataloader(self, eval_dataset=None):
+            if isinstance(eval_dataset, str):
+                return self.eval_dataset[eval_dataset]
             return self.eval_dataset if eval_dataset is None else eval_dataset
+
+        def get_test_dataloader(self, test_dataset):
+            return test_dataset
 
     class Stopper(transformers.TrainerCallback):
         def on_save(self, *_, **__):
@@ -216,12 +224,15 @@ def with_transformers(run):
 
     arguments = transformers.TrainingArguments(
         run.folder, num_train_epochs=EPOCHS, learning_rate=0.01, eval_strategy="epoch",
-        save_steps=1, use_cpu=True, report_to=[], disable_tqdm=True,
+        save_steps=1, use_cpu=True, report_to=[], disable_tqdm=True, **options,
         ddp_backend="gloo" if torch.distributed.is_initialized() else None,
     )  # fmt: skip
     datasets = {"train_dataset": run.train, "eval_dataset": run.val}
-    trainer = Trainer(Model(), arguments, callbacks=[Stopper()], **datasets)
-    trainer.train(resume_from_checkpoint=any(run.folder.iterdir()))
+    return Trainer(Model(), arguments, callbacks=[Stopper()], **datasets)
+
+
+def with_transformers(run, **options):
+    make_transformers(run, **options).train(resume_from_checkpoint=any(run.folder.iterdir()))
 
 
 def stop_and_resume(runs, trainer):

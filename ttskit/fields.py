@@ -37,6 +37,7 @@ Schema = dict[str, Field]
 PAD_VALUES: dict[str, float] = {"targets": -100}  # what torch's cross-entropy ignores
 _MAIN_AXES = {"mel": "frames", "codes": "frames", "wave": "samples", "tokens": "tokens"}
 _TOKEN_FIELDS = ("tokens", "targets", "durations", "token_pitch", "token_energy")
+PITCH_FIELDS = ("pitch", "token_pitch")  # 0 where unvoiced
 FLOAT_FIELDS = ("mel", "pitch", "energy", "wave", "token_pitch", "token_energy")
 STANDARD_FIELDS = {*_MAIN_AXES, *_TOKEN_FIELDS, *FLOAT_FIELDS}
 

@@ -156,6 +156,52 @@ def test_lightning_reads_a_stream_ahead_but_loses_no_batch(folder, prefetch):
     assert len(seen) >= 9 and seen == [str(line) for line in range(1, len(seen) + 1)]
 
 
+@pytest.mark.parametrize("how", ["limited", "two loaders", "whole"])
+def test_lightning_warns_of_a_resume_that_is_not_exact(folder, how, recwarn):
+    pytest.importorskip("lightning")
+    for steps, path in (4, None), (8, folder / "last.ckpt"):
+        run = training.Run(folder, "cut", False)
+        run.loss = lambda model, batch: model(torch.ones(4)).sum()
+        options = {"limit_train_batches": 3 if how == "limited" else None, "max_steps": steps}
+        trainer, module = training.make_lightning(run, **options)
+        train = [run.train, training.make_loader(folder)] if how == "two loaders" else run.train
+        trainer.fit(module, train, run.val, ckpt_path=path)
+        trainer.save_checkpoint(folder / "last.ckpt")
+        warned = any("may skip or repeat" in str(each.message) for each in recwarn)
+        assert warned == bool(path and how != "whole")
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_transformers_resumes_a_stream(folder, prefetch):
+    pytest.importorskip("transformers"), pytest.importorskip("accelerate")
+    (folder / "text.txt").write_text("\n".join("abcdefghijklmnop"), encoding="utf-8")
+    seen = []
+    for stop in (2, 3, None):
+        run = training.Run(folder, "stream", False, stop)
+        stream = tk.TextStream(folder / "text.txt", "bytes", max_tokens=2, shuffle=False)
+        run.train = tk.Prefetcher(stream, device="cpu") if prefetch else stream
+
+        def loss(model, batch, run=run):
+            run.seen["train"] += batch["id"] if model.training else []
+            return model(torch.ones(4)).sum()
+
+        run.loss = loss
+        with suppress(training.Stop):
+            training.with_transformers(run, max_steps=9)
+        seen += run.seen["train"]
+    assert seen == [str(line) for line in range(1, 10)]
+
+
+def test_transformers_evaluates_several_loaders_and_predicts(folder):
+    pytest.importorskip("transformers"), pytest.importorskip("accelerate")
+    run = training.Run(folder, "several", False)
+    trainer = training.make_transformers(run, prediction_loss_only=True)
+    trainer.eval_dataset = {"a": run.val, "b": run.val}
+    assert {"eval_a_loss", "eval_b_loss"} <= trainer.evaluate().keys()
+    trainer.predict(run.val)
+    assert flat(ids for ids, _ in run.seen["val"]) == 3 * list(run.val.dataset["id"])
+
+
 def test_lightning_sees_a_prefetchers_state_without_getattr(folder):
     """From Python 3.12 on, its `isinstance` test looks attributes up statically."""
     prefetcher = tk.Prefetcher(training.make_loader(folder))

@@ -74,6 +74,11 @@ def test_normalized_mels_have_mean_0_and_deviation_1(tmp_path, pack, by_band):
     assert not batch["mel"][~batch.mask("mel")].any()
 
 
+def test_unvoiced_pitch_stays_0():
+    batch = tk.collate([{"pitch": [100.0, 0.0, 300.0]}])
+    assert Normalize(200, 100, field="pitch")(batch)["pitch"].tolist() == [[-1, 0, 1]]
+
+
 def test_mistakes_are_named():
     items = [{"id": "a", "wave": np.zeros(4000)}, {"id": "b", "wave": np.zeros(300)}]
     packed, generator = tk.collate(items, pack=True), torch.Generator()

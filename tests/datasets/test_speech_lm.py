@@ -160,6 +160,8 @@ def test_a_pretrained_models_tokenizer_and_ids(tmp_path):
     data = tk.SpeechLMDataset(store, prompt_by="speaker", codebook_size=10, **ids)
     assert data[0]["tokens"].tolist() == [4, 3, 150, 201, 212, 5, 4, 1, 2, 150, 201, 212]
     assert data.encode([1, 2], prompt=store[1]).tolist() == data[0]["tokens"][:-2].tolist()
+    with pytest.raises(ValueError, match="Pass the text's ids"):
+        data.encode("a bb")
     assert data.vocab_size == 220 and data.lengths("tokens").tolist() == [12, 12]
 
 
@@ -173,8 +175,38 @@ def test_a_dataloader_on_the_loaders_sampler_follows_its_epochs(store):
     assert_all_same([parts.collate_fn(data.__getitems__(indices))], islice(loader, 1))
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"max_prompt_frames": 99}, {"prompt_by": None}])
-def test_a_state_refuses_other_prompts(store, change):
+class Tagged(tk.SpeechLMDataset):
+    def __getitem__(self, index):
+        item = super().__getitem__(index)
+        return item | {"tokens": item["tokens"] + 100, "tag": index}
+
+
+class Wrapper:
+    def __init__(self, data):
+        self.data, self.lengths = data, data.lengths
+
+    def __len__(self):
+        return len(self.data)
+
+    def __getitem__(self, index):
+        return self.data[index]
+
+
+def test_a_subclass_changes_the_batches_and_a_wrapper_keeps_the_prompts_changing(store):
+    data, tagged = (kind(store, prompt_by="speaker") for kind in (tk.SpeechLMDataset, Tagged))
+    loaders = [tk.Loader(x, max_frames=300, pack=True) for x in (data, tagged, Wrapper(data))]
+    for _ in range(3):
+        for plain, changed, wrapped in zip(*map(list, loaders), strict=True):
+            assert plain["prompt_id"] == changed["prompt_id"] == wrapped["prompt_id"]
+            assert changed["tokens"].equal(plain["tokens"] + 100)
+            assert [f"c{tag}" for tag in changed["tag"]] == plain["id"]
+    assert [item["prompt_id"] for item in data] == prompts(data, 0)
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"max_prompt_frames": 99}, {"prompt_by": None}, {"offset": 30}]
+)
+def test_a_state_refuses_other_prompts_and_ids(store, change):
     def make(**options):
         data = tk.SpeechLMDataset(store, **{"prompt_by": "speaker"} | options)
         return tk.Loader(data, max_frames=300, pack=True)
@@ -202,8 +234,14 @@ def test_mistakes_are_named(store):
         "names no tokenizer": lambda: prompted.encode("Hello"),
         "2 codebooks": lambda: prompted.encode([1], prompt={"tokens": [1], "codes": [[1, 2, 3]]}),
         r"Id 'c\d+': item .*max_frames=30": lambda: tk.Loader(prompted, max_frames=30, pack=True),
+        "item of the store": lambda: prompted.encode([1], prompt=prompted[0]),
+        "Add them to fields": lambda: next(
+            iter(tk.Loader(prompted, batch_size=2, fields="tokens"))
+        ).for_transformers(),
         "Split or join": lambda: tk.Loader(ConcatDataset([Subset(prompted, [0])]), batch_size=1),
     }
     for message, fault in faults.items():
         with pytest.raises(ValueError, match=message):
             fault()
+    with pytest.raises(TypeError, match="Select from the store"):
+        prompted[:5]

@@ -72,6 +72,10 @@ def test_the_real_classes_with_random_weights(tmp_path, kind):
     faults = {
         "Code 1024 is outside": lambda: codec.decode([[1, 1024, 1]]),
         r"shape \(1, 1, 3\)": lambda: codec.decode([[[1, 2, 3]]]),
+        "at most 3 codebooks": lambda: codec.decode(codes[:5].T),
+        "A wave is int16": lambda: codec([np.ones(999, np.int16)]),
+        r"shape \(\)\. Pass a list": lambda: codec(wave[0, 0].numpy()),
+        r"shape \(2, 9\)": lambda: codec([np.ones((2, 9))]),
         "codebooks=33 must be": lambda: tk.codebooks.Codec(model, codebooks=33),
         "not a Linear": lambda: tk.codebooks.Codec(torch.nn.Linear(1, 1)),
     }

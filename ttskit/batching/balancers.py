@@ -161,7 +161,8 @@ def _fields(data: Any) -> tuple[str, ...]:
 def _column(data: Any, name: str) -> Any:
     if name not in (fields := _fields(data)):
         raise ValueError(
-            f"There is no column {name!r}. Use one of {['length', *fields]}, or labels."
+            f"There is no column {name!r}. Use one of {['length', *fields]}, or a label for each "
+            f"item, such as store[{name!r}]."
         )
     if callable(getattr(data, "split", None)):  # a corpus or a store
         return data[name]

@@ -78,6 +78,8 @@ class Batch(dict[str, Any]):
         ([[0, 1, 2, 0, 1]], [[8, 9, -100, 6, -100]])
         """
         tokens, targets, ignored = self["tokens"], self.get("targets"), int(PAD_VALUES["targets"])
+        if targets is None and "targets" in self._schema:
+            raise DataError("This batch was made without its targets. Add them to fields=.")
         if targets is None:
             targets = tokens.roll(-1, 1).masked_fill(torch.ge(*self._steps("tokens")), ignored)
         if targets.shape != tokens.shape:

@@ -26,6 +26,7 @@ from ttskit.batching.samplers import (
     worst_batches,
 )
 from ttskit.batching.transfer import Background, Batches, to_device
+from ttskit.datasets.prompts import during
 from ttskit.datasets.speech_lm import Sequences, SpeechLMDataset
 from ttskit.errors import DataError
 from ttskit.fields import check_fields, find_pad_values, frame_field, name_item
@@ -217,13 +218,14 @@ class Loader(Resumable, OnDevice):
         if source := source_of(data):
             pool = pinned or source.pool
             return collate_rows(source, indices, *options, pool, not pinned, self._pack)
-        if isinstance(data, SpeechLMDataset):
+        if isinstance(data, SpeechLMDataset) and not _is_overridden(data):
             rows = np.arange(len(indices))
             return collate_rows(Sequences(data, indices, epoch), rows, *options, pack=self._pack)
-        if hasattr(data, "__getitems__"):
-            items = data.__getitems__(indices.tolist())
-        else:
-            items = [data[index] for index in indices.tolist()]
+        with during(epoch):
+            if hasattr(data, "__getitems__"):
+                items = data.__getitems__(indices.tolist())
+            else:
+                items = [data[index] for index in indices.tolist()]
         batch = self._collate(items)
         for name, (planned, cap, multiple) in self._planned.items():
             found = batch.get(f"{name}_lengths", torch.zeros(1)).numpy()
@@ -286,7 +288,7 @@ class Loader(Resumable, OnDevice):
             raise DataError(
                 f"This state belongs to other data: {state.get('items')} items with fingerprint "
                 f"{saved}, not {len(self.dataset)} with {now}. Restore that store, selection "
-                "and any prompt settings, or start an epoch with set_epoch()."
+                "and the dataset's settings, or start an epoch with set_epoch()."
             )
         self.sampler.load_state_dict({k: v for k, v in state.items() if k != "data"})
 
@@ -310,6 +312,14 @@ def _has_prompts(data: Any) -> bool:
     return isinstance(data, SpeechLMDataset) and "prompt_id" in data.fields
 
 
+def _is_overridden(data: Any) -> bool:
+    """Tell whether a user's subclass of one of the kit's datasets makes its own items."""
+    ours = [
+        c.__module__.startswith("ttskit.") for c in type(data).__mro__ if "__getitem__" in vars(c)
+    ]
+    return any(ours) and not ours[0]
+
+
 def _parts(data: Any) -> list[Any]:
     """Return the datasets inside torch's `Subset` or `ConcatDataset`, at any depth."""
     inside = [data.dataset] if isinstance(data, Subset) else []
@@ -319,7 +329,7 @@ def _parts(data: Any) -> list[Any]:
 
 def _find_fields(data: Any) -> tuple[Sequence[str], Any]:
     """Return the items' keys, and item 0 if it had to be read for them."""
-    if isinstance(getattr(data, "fields", None), tuple):
+    if isinstance(getattr(data, "fields", None), tuple) and not _is_overridden(data):
         return data.fields, None
     check_fields(first := data[0], 0, first)
     return list(first), first

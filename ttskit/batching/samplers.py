@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ttskit.batching import planning
-from ttskit.batching.fit_loop import find_fit_loop, restore_skipped_state, runs_whole_epochs
+from ttskit.batching import fit_loop, planning
 from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
@@ -232,8 +231,9 @@ class BucketSampler(Resumable):
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Naming the current epoch keeps a loaded position."""
-        restore_skipped_state(loop := find_fit_loop(), self)
-        if self._loaded_by == id(loop) and runs_whole_epochs(loop, self):
+        fit_loop.restore_skipped_state(loop := fit_loop.find_fit_loop(), self)
+        fit_loop.warn_if_inexact(loop, self)
+        if self._loaded_by == id(loop) and fit_loop.runs_whole_epochs(loop, self):
             state = self.state_dict()  # go on from the last batch: Lightning may have miscounted
             self._move(state["epoch"], state["batches"], state["taken"])
         elif epoch != self.epoch:
@@ -276,7 +276,7 @@ class BucketSampler(Resumable):
                 "settings and ttskit version that saved it, or start an epoch with set_epoch()."
             )
         self._move(_whole("epoch", state["epoch"], 0), int(state["batches"]), state["taken"])
-        if (loop := find_fit_loop()) is not None:
+        if (loop := fit_loop.find_fit_loop()) is not None:
             self._loaded_by = id(loop)
             self._check_lightning_steps()
 

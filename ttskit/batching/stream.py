@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_convert, get_worker_info
 
 from ttskit.batching.collators import Batch, collate
 from ttskit.batching.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
@@ -44,6 +44,9 @@ class TextStream(Resumable, IterableDataset[Batch]):
     """
 
     _before: dict[str, Any] | None = None  # the position before the latest batch
+    # transformers' `Trainer` resumes by building a `DataLoader` from these.
+    dataset, collate_fn = property(lambda self: self), staticmethod(default_convert)
+    batch_size, drop_last, prefetch_factor = None, False, None
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ttskit.batching.collators import Batch, is_packed, schema_of, with_sequence
 from ttskit.errors import DataError, located
 from ttskit.features.mel import MelConfig, MelLike, magnitudes, resolve_mel, split_frames
-from ttskit.fields import Field
+from ttskit.fields import PITCH_FIELDS, Field
 
 __all__ = ["Compose", "Normalize", "RandomSegments", "Spectrogram"]
 
@@ -111,6 +111,7 @@ class Normalize:
     """Standardise a sequence to (x - mean) / std, and set its padding to 0, as Matcha-TTS does.
 
     `mean` and `std` are numbers, or arrays (C,) with one for each band, as `store.stats` gives.
+    Unvoiced pitch, which those do not count, stays 0.
 
     >>> import ttskit as tk
     >>> Normalize(-5, 2)(tk.collate([{"mel": [[-1.0], [-7.0]]}, {"mel": [[-3.0]]}]))["mel"][..., 0]
@@ -126,6 +127,7 @@ class Normalize:
 
     def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
         name, real = self._field, batch.mask(self._field)
+        real = real & (batch[name] != 0) if name in PITCH_FIELDS else real
         values = (batch[name] - self._mean.to(real.device)).div_(self._std.to(real.device))
         values[~real] = 0
         field = replace(schema_of(batch)[name], pad=0)

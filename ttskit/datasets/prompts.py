@@ -1,10 +1,24 @@
 """Which other clip of its speaker comes before an item, in each epoch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 _FEWEST = 8  # clips in a band, where the speaker has as many
+# The epoch of the batch being fetched, which reaches a dataset inside a user's own wrapper too.
+EPOCH: ContextVar[int] = ContextVar("epoch")
+
+
+@contextmanager
+def during(epoch: int) -> Iterator[None]:
+    token = EPOCH.set(epoch)
+    try:
+        yield
+    finally:
+        EPOCH.reset(token)
 
 
 class Prompts:

@@ -10,7 +10,7 @@ import numpy as np
 from torch.utils.data import Dataset, Subset
 
 from ttskit.corpus.selection import select_rows
-from ttskit.datasets.prompts import Prompts
+from ttskit.datasets.prompts import EPOCH, Prompts, during
 from ttskit.datasets.tokens import TokenTTSDataset, codebook_size_of, read_field
 from ttskit.errors import DataError, check_choice
 from ttskit.fields import PAD_VALUES, Field, Item, plain
@@ -84,7 +84,10 @@ class SpeechLMDataset(Dataset[Item]):
         frames = store.lengths("codes")[rows]
         self._lengths = frames * self.codebooks + store.lengths("tokens")[rows] + 3
         self.fields = ("id", "tokens", "targets") + ("prompt_id",) * bool(prompt_by)
-        self._settings = f"prompt_by={prompt_by!r}"
+        self._settings = (
+            f"offset={self.offset}, codebook_size={self.codebook_size}, bos={self.bos}, "
+            f"sep={self.sep}, eos={self.eos}, prompt_by={prompt_by!r}"
+        )
         self._prompts, self.unprompted = None, len(rows)
         if prompt_by:
             usable = frames <= (max_prompt_frames or np.inf)
@@ -166,14 +169,16 @@ class SpeechLMDataset(Dataset[Item]):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Item:
-        return self.__getitems__([index])[0]
+        if not hasattr(index, "__index__") or np.ndim(index):
+            raise TypeError(f"Give one item's number, not {index!r:.40}. Select from the store.")
+        rows = select_rows([int(index)], len(self))
+        columns = Sequences(self, rows, EPOCH.get(self._epoch)).columns
+        item = {name: columns[name][0] for name in self.fields}
+        return item | {name: np.frombuffer(item[name], np.int64) for name in ("tokens", "targets")}
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        epoch = getattr(indices, "epoch", self._epoch)  # a Loader's sampler says which it is
-        columns = Sequences(self, select_rows(indices, len(self)), epoch).columns
-        for name in ("tokens", "targets"):
-            columns[name] = [np.frombuffer(piece, np.int64) for piece in columns[name]]
-        return [dict(zip(self.fields, row)) for row in zip(*columns.values())]
+        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `tell_epochs`
+            return [self[index] for index in indices]
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the prompts that indexing gives. A `Loader` follows its own epoch instead."""
@@ -186,7 +191,7 @@ class SpeechLMDataset(Dataset[Item]):
 
     @property
     def fingerprint(self) -> str:
-        """The store's fingerprint, if it has one, and the settings that choose the prompts."""
+        """The store's fingerprint, if it has one, and the settings of the ids and the prompts."""
         return f"{getattr(self._store, 'fingerprint', '')} ({self._settings})".strip()
 
     def encode(self, text: Any, *, prompt: Mapping[str, Any] | None = None) -> np.ndarray:
@@ -195,11 +200,16 @@ class SpeechLMDataset(Dataset[Item]):
         `prompt` is an item of a store, whose voice is to be taken.
         """
         if isinstance(text, str):
-            if self._tokenizer is None:
-                raise ValueError("This store names no tokenizer. Pass the text's ids.")
+            recipe = getattr(self._store, "recipe", None)
+            if self._tokenizer is None or (recipe and recipe["text"]["g2p"]):
+                raise ValueError(
+                    "This store names no tokenizer of the kit's. Pass the text's ids from your own."
+                )
             text = self._tokenizer.encode(text)
         texts, codes = [plain(text)], [np.zeros((0, self.codebooks), np.int64)]
         if prompt is not None:
+            if "codes" not in prompt:
+                raise ValueError("prompt= takes an item of the store, with its tokens and codes.")
             texts.insert(0, plain(prompt["tokens"]))
             codes.insert(0, plain(prompt["codes"]))
         return self._join(_flatten(texts), _flatten(codes), ["prompt", "text"][-len(texts) :])[:-1]

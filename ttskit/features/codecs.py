@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ttskit.errors import DataError, check_choice, require
+from ttskit.fields import plain
 from ttskit.parallel import Device, resolve_device
 
 # Each kind of model, and its config's name for the number of codebooks.
@@ -62,7 +63,13 @@ class Codec:
     def _encode(self, wave: np.ndarray) -> torch.Tensor:
         """Return codes (K, T)."""
         model, kind = self._model, self._model.config.model_type
-        samples = torch.tensor(wave, dtype=model.dtype, device=model.device)[None, None]
+        array = np.asarray(plain(wave))
+        if array.ndim != 1 or not array.size or array.dtype.kind != "f":
+            raise DataError(
+                f"A wave is {array.dtype} of shape {array.shape}. Pass a list of mono waves "
+                "(samples,), as floats from -1 to 1."
+            )
+        samples = torch.tensor(array, dtype=model.dtype, device=model.device)[None, None]
         if kind == "encodec":
             return model.encode(samples, bandwidth=self._bandwidth).audio_codes[0, 0]
         if kind == "mimi":
@@ -75,7 +82,8 @@ class Codec:
     def decode(self, codes: Any) -> np.ndarray:
         """Return the float32 wave `(S,)` of codes `(T, K)`."""
         model, codes = self._model, torch.as_tensor(codes).to(self._model.device, torch.int64)
-        kind, most = model.config.model_type, getattr(model.config, _KINDS[model.config.model_type])
+        kind = model.config.model_type
+        most = self._codebooks or getattr(model.config, _KINDS[kind])
         if codes.ndim != 2 or not 1 <= codes.shape[1] <= most:
             raise DataError(
                 f"The codes have shape {tuple(codes.shape)}. Pass one clip, as (frames, codebooks) "

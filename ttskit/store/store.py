@@ -15,7 +15,7 @@ import numpy as np
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.features import text
-from ttskit.fields import PAD_VALUES, Item, frame_field
+from ttskit.fields import PAD_VALUES, PITCH_FIELDS, Item, frame_field
 from ttskit.files import StrPath, local_path
 from ttskit.store.mapped import MappedStore, Selection
 from ttskit.store.recipe import Recipe, differences, merge
@@ -130,7 +130,7 @@ class Store(Selectable):
         for rows in np.array_split(np.arange(len(self)), len(self) // 16 + 1) if len(self) else ():
             values = self._source.values(field, rows)
             values = np.concatenate(values, dtype=float) if isinstance(values, list) else values
-            values = values[values != 0] if field in ("pitch", "token_pitch") else values
+            values = values[values != 0] if field in PITCH_FIELDS else values
             values = values if by_band else values.ravel()
             if n := len(values):  # Chan's update, which stays exact far from zero
                 shift, count = values.mean(0) - mean, count + n
