@@ -1,0 +1,127 @@
+"""Notebooks 0 to 5, used as their prose invites."""
+
+import numpy as np
+import pytest
+import soundfile
+
+import ttskit as tk
+from tests.notebooks.conftest import CellError
+from ttskit.features.mel import PRESETS
+
+# Every corpus with audio: its path, its root= and its rows, as the data's README gives them.
+CORPORA = [
+    ("ljspeech/LJSpeech-1.1", None, 20),
+    ("ljspeech_coqui/metadata_mp3.csv", None, 3),
+    ("librispeech", None, 9),
+    ("libritts", None, 2),
+    ("vctk/VCTK-Corpus", None, 5),
+    ("common_voice/en", None, 8),
+    ("common_voice/tw", None, 205),
+    ("recordings", None, 2),
+    ("kaldi/an4/data/train", None, 4),
+    ("kaldi/ami_segments", None, 2),
+    ("lhotse/cuts.jsonl.gz", None, 4),
+    ("nemo/tests/data/asr/an4_val.json", None, 10),
+    ("filelists/tacotron2/ljs_with_audio.txt", "ljspeech/LJSpeech-1.1/wavs", 20),
+    ("filelists/vits/vctk_with_audio.txt", "vctk/VCTK-Corpus/wav48", 5),
+    ("thorsten", None, 3),
+    ("css10_es", None, 3),
+]
+
+
+@pytest.fixture
+def undrawn(notebook):
+    """`notebook`, whose figures are built but never rendered, which takes most of the time."""
+    opened = []
+
+    def open_notebook(number, **parameters):
+        opened.append(notebook(number, **parameters))
+        opened[-1].run(
+            "import matplotlib.figure, matplotlib.pyplot\n"
+            "matplotlib.pyplot.close(matplotlib.pyplot.figure())\n"
+            "get_ipython().display_formatter.formatters['image/png'].enabled = False"
+        )
+        return opened[-1]
+
+    yield open_notebook
+    opened[-1].run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
+
+
+def run_twice_then_backwards(opened):
+    """Run each cell twice in a row, and then each again, with no later cell to prepare it."""
+    opened.run_cells(times=2)
+    for cell in reversed(opened.cells):
+        opened.run(cell)
+
+
+def test_the_tour_runs_twice_on_other_parameters(undrawn, tmp_path):
+    tk.demo_corpus()[:12].write(tmp_path / "mine.csv")
+    tour = undrawn("00", CORPUS="mine.csv", MAX_FRAMES=1500)
+    run_twice_then_backwards(tour)
+    assert tour.value("max(rows * frames for rows, frames, _ in shapes)") <= 1500
+
+
+@pytest.mark.parametrize(("path", "root", "rows"), CORPORA, ids=[case[0] for case in CORPORA])
+def test_the_tour_takes_every_real_corpus(undrawn, data, path, root, rows):
+    tour = undrawn("00", CORPUS=str(data / path), ROOT=root and str(data / root))
+    tour.run_cells()
+    assert tour.value("sum(shape[0] for shape in shapes)") == rows
+
+
+def test_the_tour_takes_one_clip_of_63_seconds(undrawn, tmp_path):
+    demo = tk.demo_corpus()[:30]
+    wave = np.concatenate([demo.load_audio(i)[0] for i in range(30)])[: 63 * 22_050]
+    (tmp_path / "mine").mkdir()
+    soundfile.write(tmp_path / "mine/a.wav", wave, 22_050)
+    (tmp_path / "mine/a.txt").write_text(" ".join(demo["text"][:18]), encoding="utf-8")
+    tour = undrawn("00", CORPUS="mine", MAX_FRAMES=1000)
+    assert "1 batch of 1 row" in tour.run_cells()
+    assert tour.value("shapes") == [(1, 63 * 22_050 // 256, 80)]
+
+
+def test_the_tour_says_why_no_row_is_usable(undrawn, tmp_path):
+    (tmp_path / "list.txt").write_text("DUMMY/a.wav|One.\nDUMMY/b.wav|Two.\n", encoding="utf-8")
+    with pytest.raises(CellError, match=r"(?s)AssertionError: .*ROOT.*missing audio \(2\)"):
+        undrawn("00", CORPUS="list.txt").run_cells()
+
+
+def test_the_audit_runs_twice_and_carries_on_from_the_readers_own_decisions(undrawn, tmp_path):
+    audit = undrawn("01")
+    run_twice_then_backwards(audit)
+    assert audit.value("only_ours")
+    exported = tmp_path / "outputs/audit/clean"
+    before = set(tk.read_corpus(exported)["id"])
+
+    # One more rejection, a clip kept although its file is gone, and a correction with a digit.
+    audit.run("r = explorer.review; r.reject('clip03'); r.keep('clip02'); r.correct('clip01', '1')")
+    audit.run_cells(audit.find("reviewed.export"))
+    after = tk.read_corpus(exported)
+    assert before - set(after["id"]) == {"clip03"} and after[0]["text"] == "1"
+    assert not (exported / "wavs/clip03.wav").exists()
+
+
+def test_the_features_run_twice_and_every_preset_can_be_the_secret(undrawn):
+    features = undrawn("02")
+    run_twice_then_backwards(features)
+    assert set(features.value("presets")) == set(PRESETS)
+    start, stop = features.find('secret = "tacotron2"'), features.find("culprit = ") + 1
+    for name in PRESETS:
+        features.run(features.cells[start].replace("tacotron2", name))
+        assert f"{name}, with the peak scaled to 0.95" in features.run_cells(start + 1, stop)
+
+
+def test_collating_runs_twice(undrawn):
+    run_twice_then_backwards(undrawn("03"))
+
+
+def test_bucketing_runs_twice_and_its_sliders_draw_at_their_ends(undrawn):
+    bucketing = undrawn("04")
+    run_twice_then_backwards(bucketing)
+    for values in (1000, "random", 1), (1000, "bucketed", 0), (16_000, "sorted", 1):
+        assert "padding" in bucketing.run(f"print(draw{values}.axes[0].get_title())")
+
+
+def test_feeding_runs_twice(undrawn):
+    feeding = undrawn("05")
+    feeding.cells[0] += "\nplan = [rows[:2] for rows in plan[:8]]"  # a shorter race
+    run_twice_then_backwards(feeding)
