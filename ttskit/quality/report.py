@@ -138,6 +138,7 @@ class Report:
             if EDITS.get(finding.kind) == "audio" and finding.id in sources:
                 finding = replace(finding, file=source_file(sources[finding.id]), line=None)
             message = finding.message.removeprefix(f"{finding.file}: ")
+            message = message.replace(f"{finding.file} is ", "It is ")
             return replace(finding, message=_shorten(message, folder))
 
         groups = [
