@@ -80,3 +80,28 @@ def notebook(_kernel, tmp_path):
         return opened
 
     return open_notebook
+
+
+@pytest.fixture
+def undrawn(notebook):
+    """`notebook`, whose figures are built but never rendered, which takes most of the time."""
+    opened = []
+
+    def open_notebook(number, **parameters):
+        opened.append(notebook(number, **parameters))
+        opened[-1].run(
+            "import matplotlib.figure, matplotlib.pyplot\n"
+            "matplotlib.pyplot.close(matplotlib.pyplot.figure())\n"
+            "get_ipython().display_formatter.formatters['image/png'].enabled = False"
+        )
+        return opened[-1]
+
+    yield open_notebook
+    opened[-1].run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
+
+
+def run_twice_then_backwards(opened):
+    """Run each cell twice in a row, and then each again, with no later cell to prepare it."""
+    opened.run_cells(times=2)
+    for cell in reversed(opened.cells):
+        opened.run(cell)

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError
+from tests.notebooks.conftest import CellError, run_twice_then_backwards
 from ttskit.features.mel import PRESETS
 
 # Every corpus with audio: its path, its root= and its rows, as the data's README gives them.
@@ -27,31 +27,6 @@ CORPORA = [
     ("thorsten", None, 3),
     ("css10_es", None, 3),
 ]
-
-
-@pytest.fixture
-def undrawn(notebook):
-    """`notebook`, whose figures are built but never rendered, which takes most of the time."""
-    opened = []
-
-    def open_notebook(number, **parameters):
-        opened.append(notebook(number, **parameters))
-        opened[-1].run(
-            "import matplotlib.figure, matplotlib.pyplot\n"
-            "matplotlib.pyplot.close(matplotlib.pyplot.figure())\n"
-            "get_ipython().display_formatter.formatters['image/png'].enabled = False"
-        )
-        return opened[-1]
-
-    yield open_notebook
-    opened[-1].run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
-
-
-def run_twice_then_backwards(opened):
-    """Run each cell twice in a row, and then each again, with no later cell to prepare it."""
-    opened.run_cells(times=2)
-    for cell in reversed(opened.cells):
-        opened.run(cell)
 
 
 def test_the_tour_runs_twice_on_other_parameters(undrawn, tmp_path):
