@@ -271,6 +271,8 @@ def test_twenty_clips_are_reviewed_by_keyboard_alone(lab):
     lab.press("c", "/", *"DUCKS", "Enter")
     lab.lists("7")
     assert "19" not in lab.decisions()
+    lab.press("Control+s")  # the one shortcut that JupyterLab keeps
+    lab.page.wait_for_function(f"!{NOTEBOOK}.context.model.dirty")
     assert lab.page.locator(".jp-CodeCell").count() == 1  # X did not cut it, nor A add one
 
 
@@ -469,6 +471,8 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
 
     lab.page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
     lab.python(f"{SETUP}\nos.chdir({str(tmp_path)!r})")
+    lab.button("Reject").click()  # in the old explorer, which no kernel answers
+    expect(lab.root.locator(".tk-waiting")).to_contain_text("1 not saved")
     lab.explore(talk)
     expect(lab.heading).to_contain_text(f"4.860 to {moved:.3f} s")
     lab.button("Play").click()

@@ -187,7 +187,8 @@ class Catalogue:
         for key in keys[keys >= len(self.ids)].tolist():
             stray = self.strays[key - len(self.ids)]
             entry = {"key": key, "id": _name(stray), "text": stray.kind, "speaker": ""}
-            entries.append(entry | {"notes": [f"{stray.kind}: {stray.message}"], "values": {}})
+            cause = stray.message.removeprefix(f"{place(stray.file, stray.line, stray.id)}: ")
+            entries.append(entry | {"notes": [f"{stray.kind}: {cause}"], "values": {}})
         return entries
 
 

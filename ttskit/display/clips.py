@@ -62,7 +62,7 @@ def load(item: dict[str, Any], recipe: dict[str, Any], decision: Decision) -> Vi
         with suppress(DataError):  # too short for one frame
             view.mel, view.mel_at = log_mel(view.wave, view.rate, mel=config), view.wave_at
     frames = len(item["mel"]) if "mel" in item else (view.end - start) / _frame(view)
-    symbols, durations = str(item.get("phonemes") or "").split(), item.get("durations")
+    symbols, durations = str(item.get("phonemes") or "").split(), item.get("durations", np.nan)
     if recipe.get("text") and "tokens" in item:
         symbols = [recipe["text"]["symbols"][token] for token in item["tokens"]]
     if np.shape(durations) == (len(symbols),) and abs(np.sum(durations) - frames) < 2:

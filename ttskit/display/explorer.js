@@ -22,6 +22,7 @@ class Explorer {
     this.entry = null; // on show
     this.at = -1; // its place in the list, or -1 if the list has changed under it
     this.wanted = null; // a place to go to once the kernel has sent it
+    this.closing = new AbortController();
     this.timeline = new Timeline((side) => this.finishCut(side));
     this.build();
     this.query();
@@ -40,7 +41,7 @@ class Explorer {
       x: ["Reject", () => this.judge("reject")],
       u: ["Undo", () => this.undo()],
       e: ["Edit text", () => this.entry?.decision && this.box.focus()],
-      c: ["Clear", () => this.clear()],
+      c: ["Clear decisions", () => this.clear()],
       "+": ["Zoom in", () => timeline.zoom(2)],
       "-": ["Zoom out", () => timeline.zoom(0.5)],
       "=": ["", () => timeline.zoom(2)],
@@ -129,7 +130,7 @@ class Explorer {
       this.list,
       part("row", "Clip", this.place, this.status, ...options),
       part("row", ...buttons),
-      part("help", make("b", {}, "Click here to use the keys"), help),
+      part("help", help, make("b", {}, "Click here to use the keys")),
       this.box,
       this.heading,
       this.timeline.element,
@@ -146,8 +147,10 @@ class Explorer {
     const { root } = this;
     const isField = (element) => element.matches("input, select, textarea");
     let byPointer = false;
-    // Without the attribute, or once the focus is lost, X and D would cut and delete the cell.
-    root.dataset.lmSuppressShortcuts = "true";
+    // JupyterLab would take X and D to cut and delete the cell. It is left only the keys to save.
+    const shield = ({ key, ctrlKey, metaKey }) =>
+      root.toggleAttribute("data-lm-suppress-shortcuts", !(key === "s" && (ctrlKey || metaKey)));
+    window.addEventListener("keydown", shield, { capture: true, signal: this.closing.signal });
     root.onmousedown = (event) => {
       byPointer = true;
       if (event.target.closest("button, .tk-stage")) event.preventDefault();
@@ -267,8 +270,8 @@ class Explorer {
     if (next && !this.asked("listen")) this.send({ listen: next.key });
     const around = this.wanted ?? this.at;
     const near = [around - 25, around + 25].map((at) => clamp(at, 0, this.page.count - 1));
-    if (this.page.count && !this.pending.size && !near.every((at) => this.entryAt(at)))
-      this.send({});
+    const listing = [...this.pending.values()].some((request) => !("listen" in request));
+    if (this.page.count && !listing && !near.every((at) => this.entryAt(at))) this.send({});
   }
 
   // Moving
@@ -417,6 +420,7 @@ class Explorer {
     this.root.ariaBusy = this.pending.size > 0;
     this.waiting.hidden = !this.pending.size || Boolean(searching && this.progress && !unsaved);
     this.waiting.textContent = `Waiting for the kernel${unsaved ? `, with ${unsaved} not saved` : ""}. If it has been restarted, run this cell again.`;
+    this.root.classList.toggle("tk-empty", !entry);
     this.box.readOnly = !entry?.decision;
     this.box.classList.toggle("tk-line", Boolean(entry && !entry.decision));
     if (!entry) {
@@ -497,6 +501,7 @@ export default {
     el.append(explorer.root);
     return () => {
       model.off("msg:custom", receive);
+      explorer.closing.abort();
       explorer.timeline.close();
     };
   },

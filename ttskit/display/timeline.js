@@ -36,7 +36,14 @@ class Timeline {
     );
     const overlays = [...this.shades, this.playhead, ...this.handles];
     this.stage = make("div", { className: "tk-stage" }, this.canvas, ...overlays);
-    this.element = make("div", {}, this.symbols, this.stage, this.ticks, this.audio);
+    this.element = make(
+      "div",
+      { className: "tk-timeline" },
+      this.symbols,
+      this.stage,
+      this.ticks,
+      this.audio,
+    );
 
     this.handles.forEach((handle, side) => {
       handle.onpointerdown = (event) => handle.setPointerCapture(event.pointerId);

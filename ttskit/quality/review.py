@@ -90,7 +90,7 @@ class Review:
         except (ValueError, RecursionError) as error:
             raise DataError(f"{self.path} is not valid JSON ({error}). Correct it.") from error
         saved = saved if isinstance(saved, dict) else {}
-        version = saved.get("version")
+        version: Any = saved.get("version")
         ours = saved.get("format") == _FORMAT and isinstance(version, int)
         if ours and not 1 <= version <= _VERSION:
             raise DataError(
@@ -107,7 +107,8 @@ class Review:
         return saved["decisions"]
 
     def _check(self, id: str, decision: Any) -> None:
-        full = {"verdict": "keep", "text": "."} | decision if isinstance(decision, dict) else {}
+        valid: Decision = {"verdict": "keep", "text": "."}  # stands in for the absent parts
+        full = valid | decision if isinstance(decision, dict) else {}
         text = full.get("text")
         known = full.keys() <= set(PARTS) and full.get("verdict") in ("keep", "reject")
         strings = all(isinstance(s, str) and not _SURROGATE.search(s) for s in (id, text))
