@@ -1,5 +1,6 @@
 """What nbval cannot see: it passes a notebook that was never executed, for one."""
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -20,13 +21,17 @@ def faults(text):
     outputs = [output for cell in cells for output in cell["outputs"]]
     bundles = [output.get("data", {}) for output in outputs]
     widgets = [b for b in bundles if re.match(r"<interactive|\w*Box\(", text_of(b))]
+    nodes = [node for cell in cells for node in ast.walk(ast.parse("".join(cell["source"])))]
+    asserts = [node for node in nodes if isinstance(node, ast.Assert)]
     checks = {
         "never executed": None in counts,
         "out of order": None not in counts and counts != list(range(1, len(cells) + 1)),
         "over 1.5 MB": len(text.encode()) > 1_500_000,
         "local path": LOCAL_PATH.search(re.sub(r"[A-Za-z0-9+/=]{200,}", "", text)),
         "unchecked cell": re.search(r"nbval[_-](ignore|skip)", text, re.IGNORECASE),
-        "no assert": not any("assert " in "".join(cell["source"]) for cell in cells),
+        "no assert": not asserts,
+        "assert without a message": any(node.msg is None for node in asserts),
+        "late parameters": any("parameters" in c["metadata"].get("tags", []) for c in cells[1:]),
         "widget without a still": any("image/png" not in bundle for bundle in widgets),
     }
     return [name for name, found in checks.items() if found]
@@ -36,8 +41,9 @@ def text_of(bundle):
     return "".join(bundle.get("text/plain", ""))
 
 
-def example(counts=(1, 2), source="assert 1 + 1 == 2", shown="2"):
+def example(counts=(1, 2), source="assert 1 + 1 == 2, 'wrong'", shown="2", tags=()):
     cell = {"cell_type": "code", "source": source, "outputs": [{"data": {"text/plain": shown}}]}
+    cell["metadata"] = {"tags": tags}
     return json.dumps({"cells": [{**cell, "execution_count": count} for count in counts]})
 
 
@@ -64,8 +70,11 @@ def test_the_index_gives_each_question():
         ({"shown": "x " * 400_000}, ["over 1.5 MB"]),
         ({"shown": "saved to /home/me/store"}, ["local path"]),
         ({"shown": r"saved to C:\Users\me"}, ["local path"]),
-        ({"source": "assert True  # NBVAL_IGNORE_OUTPUT"}, ["unchecked cell"]),
+        ({"source": "assert True, 'no'  # NBVAL_IGNORE_OUTPUT"}, ["unchecked cell"]),
         ({"source": "1 + 1"}, ["no assert"]),
+        ({"source": "if True:\n    assert 1 + 1 == 2"}, ["assert without a message"]),
+        ({"tags": ["parameters"], "counts": (1,)}, []),
+        ({"tags": ["parameters"]}, ["late parameters"]),
         ({"shown": "VBox(children=())"}, ["widget without a still"]),
     ],
     ids=lambda value: str(value)[:30],
