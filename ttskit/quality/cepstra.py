@@ -9,7 +9,7 @@ _MEL = MelConfig(
     sample_rate=16_000, n_fft=512, win_length=400, hop_length=160, n_mels=40, fmin=80, fmax=7600,
     center=True, epsilon=0, floor=1e-10, log="db", dynamic_range=80,
 )  # fmt: skip
-_QUIET = 30  # dB below the loudest frame, from which a clip's ends do not count
+_QUIET = 20  # dB below the clip's mean power, from which a frame is silence and does not count
 # Rows 1 to 13 of the DCT-II. Row 0 is the level. The scale makes the distance between two frames
 # the root mean square difference of their smoothed spectra, in dB, which is the usual formula's.
 _BANDS = (np.arange(_MEL.n_mels) + 0.5) / _MEL.n_mels
@@ -17,13 +17,13 @@ _DCT = np.cos(np.pi * np.outer(_BANDS, np.arange(1, 14))) * np.sqrt(2) / _MEL.n_
 
 
 def cepstra(wave: np.ndarray, rate: int) -> np.ndarray:
-    """Return float64 `(frames, 13)` for a mono wave `(samples,)`, without its quiet ends."""
+    """Return float64 `(frames, 13)` for a mono wave `(samples,)`, without its silent frames."""
     wave = resample(wave, rate, _MEL.sample_rate)
     wave = np.pad(wave, (0, max(_MEL.n_fft - len(wave), 0)))  # a failed clip must still count
     mel = log_mel(wave, _MEL.sample_rate, mel=_MEL).astype(float)
     power = (10 ** (mel / 10)).sum(axis=1)
-    loud = np.flatnonzero(power >= power.max() * 10 ** (-_QUIET / 10))
-    return mel[loud[0] : loud[-1] + 1] @ _DCT
+    # Trimming only the ends would keep all the room noise between a click and the speech.
+    return mel[power >= power.mean() * 10 ** (-_QUIET / 10)] @ _DCT
 
 
 def warped_distance(a: np.ndarray, b: np.ndarray) -> float:

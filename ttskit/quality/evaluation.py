@@ -25,7 +25,7 @@ from ttskit.features.recognition import Asr, letters, open_recognizer
 from ttskit.parallel import progress
 from ttskit.quality.cepstra import cepstra, warped_distance
 from ttskit.quality.wording import is_english, split_words
-from ttskit.summaries import summary_html
+from ttskit.summaries import counted, summary_html
 
 _RESAMPLES = 5000
 # Each score's title, its format, and the measure that weighs its clips.
@@ -81,15 +81,13 @@ class Evaluation:
             table.append({"measure": _SCORES[name][0], "value": value, "95% interval": interval})
         return table
 
-    def _count(self) -> str:
-        return f"{len(self.corpus):,} clip{'s' * (len(self.corpus) != 1)}"
-
     def __repr__(self) -> str:
         lines = ("  {:<20}{:>9}  ({})".format(*row.values()) for row in self._table())
-        return "\n".join([f"Evaluation of {self._count()}, with 95% intervals", *lines])
+        clips = counted(len(self.corpus), "clip")
+        return "\n".join([f"Evaluation of {clips}, with 95% intervals", *lines])
 
     def _repr_html_(self) -> str:
-        return summary_html("Evaluation", [self._count()], self._table())
+        return summary_html("Evaluation", [counted(len(self.corpus), "clip")], self._table())
 
 
 def _bootstrap(values: np.ndarray, weights: np.ndarray) -> Score:
