@@ -219,7 +219,10 @@ def test_a_version_1_store_gives_its_values_to_an_edited_corpus(old_corpus, comp
         assert_all_same([item], [was | {"note": "x"}])
     cached = tk.prepare(old_corpus[::-1], dtype="float16", text="bytes")
     assert computed() == []
-    assert cached.fingerprint == tk.prepare(old_corpus[::-1], "new", like=cached).fingerprint
+    for item, fresh in zip(cached, tk.prepare(old_corpus[::-1], "new", like=cached), strict=True):
+        # Another CPU made the samples, and its FFT may round to the next float16.
+        np.testing.assert_allclose(item.pop("mel"), fresh.pop("mel"), atol=2**-7)
+        assert_all_same([item], [fresh])
 
 
 def test_version_1_values_come_from_several_stores_field_by_field(old_corpus, calls, computed):

@@ -11,6 +11,7 @@ import soundfile
 
 import ttskit as tk
 from tests.corpus.formats.conftest import advised
+from tests.display.test_widgets import Browser
 
 
 def pack(path, members, mode="w"):
@@ -47,12 +48,6 @@ def shards(loose, tmp_path):
     return tmp_path / "shards"
 
 
-def parts(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from parts(child)
-
-
 def assert_same_mels(corpus, loose, folder, **options):
     ours, theirs = tk.prepare(corpus, folder / "a", **options), tk.prepare(loose, folder / "b")
     assert len(ours) == len(theirs) == 3
@@ -87,11 +82,8 @@ def test_audit_explore_and_export_work_on_shards(shards, loose, tmp_path):
     np.testing.assert_array_equal(corpus["seconds"], loose["seconds"])
     exported = corpus.export(tmp_path / "out")
     np.testing.assert_array_equal(exported.load_audio(2)[0], loose.load_audio(2)[0])
-    pytest.importorskip("ipywidgets")
-    widget = tk.explore(corpus, review=tmp_path / "review.json").widget
-    (player,) = (part for part in parts(widget) if type(part).__name__ == "Audio")
-    heard = soundfile.info(io.BytesIO(player.value)).duration
-    assert heard == pytest.approx(loose["seconds"][0], abs=0.1)
+    heard = Browser(corpus, tmp_path).listen(0)["samples"]
+    np.testing.assert_allclose(heard, loose.load_audio(0)[0], atol=1e-4)
 
 
 def test_lhotse_shar_gives_the_mels_of_the_loose_files(loose, tmp_path):
