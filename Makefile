@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 NBVAL := --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cfg
 
 # Only the modules in use get compiled, on their first import, which is quicker than pip doing all.
@@ -15,8 +16,8 @@ test: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-	TQDM_DISABLE=1 $(BIN)/pytest $(NBVAL) notebooks
+	$(PYTEST) --dist worksteal
+	TQDM_DISABLE=1 $(PYTEST) --dist loadscope $(NBVAL) notebooks
 
 lab: .venv/.base
 	$(BIN)/ttskit lab notebooks
