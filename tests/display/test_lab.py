@@ -1,11 +1,16 @@
+import asyncio
 import json
 import os
 import re
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
+from tests.support import child_env
 from ttskit.cli import main
 from ttskit.display import lab
 
@@ -73,7 +78,8 @@ def start(tmp_path, monkeypatch):
     """What starts the server, replaced. The browser tests run the real one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jupyterlab.labapp.LabApp.initialize_server", start := Mock())
-    return start
+    with closing(asyncio.new_event_loop()) as start.return_value.io_loop.asyncio_loop:
+        yield start
 
 
 @pytest.mark.parametrize(
@@ -97,6 +103,33 @@ def test_the_originals_are_served_beside_their_manual_and_not_copied(course, sta
     assert lab.launch(course / "notebooks") == 0
     assert contents(course) == before and Path.cwd() == course
     assert capsys.readouterr().out == ""
+
+
+STOPPED_MID_REQUEST = """
+import anyio, pathlib, sys, ttskit.display.lab
+from jupyter_server.serverapp import ServerApp
+
+async def request(server):
+    await anyio.to_thread.run_sync(print, "a thread was used")
+    server.stop()
+    await anyio.sleep_forever()
+
+def start(server, start=ServerApp.start):
+    server.io_loop.add_callback(request, server)
+    start(server)
+
+ServerApp.start = start
+ttskit.display.lab.launch(pathlib.Path(), sys.argv[1:])
+"""
+
+
+def test_the_command_ends_though_a_request_was_unfinished(tmp_path):
+    folders = {f"JUPYTER_{name}_DIR": str(tmp_path) for name in ("CONFIG", "DATA", "RUNTIME")}
+    options = ["--no-browser", "--allow-root", "--port=0"]
+    command = [sys.executable, "-c", STOPPED_MID_REQUEST, *options]
+    env = child_env(**folders)
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, timeout=90)
+    assert done.returncode == 0 and b"a thread was used" in done.stdout, done.stderr
 
 
 def test_only_widgets_with_a_picture_and_spent_bars_are_dropped():

@@ -1,5 +1,6 @@
 """`ttskit lab`: the course in a folder of the user's own, open in JupyterLab."""
 
+import asyncio
 import os
 import re
 from collections.abc import Sequence
@@ -87,4 +88,10 @@ def launch(folder: Path, jupyter_args: Sequence[str] = ()) -> int:
     server = LabApp.initialize_server(options)
     server.contents_manager.register_pre_save_hook(before_saving)
     server.start()
+    # Jupyter leaves unfinished requests pending, and their threads would keep Python from exiting.
+    loop = server.io_loop.asyncio_loop
+    if pending := asyncio.all_tasks(loop):
+        for task in pending:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(pending, timeout=5))
     return 0
