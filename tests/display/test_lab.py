@@ -98,6 +98,12 @@ def test_an_options_value_is_not_the_folder(course, start, tmp_path, typed, fold
     assert Path.cwd() == tmp_path / folder and os.path.exists("00.ipynb")
 
 
+@pytest.mark.parametrize("typed", ["--ip 127.0.0.1", "--ip=127.0.0.1", "--ServerApp.ip=127.0.0.1"])
+def test_an_address_is_not_given_twice(course, start, typed):
+    assert main(["lab", *typed.split()]) == 0
+    start.assert_called_once_with(typed.split())
+
+
 def test_the_originals_are_served_beside_their_manual_and_not_copied(course, start, capsys):
     before = contents(course)
     assert lab.launch(course / "notebooks") == 0

@@ -71,14 +71,16 @@ def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
 
 
 def launch(folder: Path, jupyter_args: Sequence[str] = ()) -> int:
-    """Copy the notebooks, and run JupyterLab there on this computer only, until it is shut down."""
+    """Copy the notebooks, and run JupyterLab there, by default on 127.0.0.1, until it ends."""
     from jupyterlab.labapp import LabApp
 
     def before_saving(model: dict[str, Any], **_: Any) -> None:
         if model.get("type") == "notebook" and model.get("content"):
             keep_stills(model["content"])
 
-    options = ["--ServerApp.ip=127.0.0.1", *jupyter_args]
+    options = list(jupyter_args)
+    if not any(option.split("=")[0] in ("--ip", "--ServerApp.ip") for option in options):
+        options.insert(0, "--ServerApp.ip=127.0.0.1")  # Jupyter refuses to be told twice
     if folder.resolve() == _originals() / "notebooks":  # `make lab`: the links lead to ../docs
         folder = _originals()
         options.append("--LabApp.default_url=/lab/tree/notebooks")
