@@ -3,7 +3,9 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 
 import ttskit as tk
 from tests.toys import write_tone
@@ -61,6 +63,19 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     assert main(command) == 2 and "not empty" in capsys.readouterr().err
     for options, flag in (["--val", ".1"], "--val"), (["--format", "styletts2"], "--language"):
         assert main([*command, *options]) == 2 and flag in capsys.readouterr().err
+
+
+def test_cut_names_the_kept_clips_that_need_a_look(tmp_path, capsys):
+    wave, rate = tk.demo_corpus().load_audio(0)
+    soundfile.write(tmp_path / "talk.wav", np.stack([np.pad(wave, rate)] * 2, 1), rate)
+    label = f"1\t{1 + len(wave) / rate}\tChapter 12 begins with these words.\n"
+    (tmp_path / "labels.txt").write_text(label, encoding="utf-8")
+    command = ["cut", str(tmp_path / "talk.wav"), str(tmp_path / "voice"), "--min-seconds", "1"]
+    assert main([*command, "--text", str(tmp_path / "labels.txt")]) == 0
+    [clip] = (tmp_path / "voice").rglob("*.wav")
+    printed = capsys.readouterr().out
+    assert f"Check digits: 1, such as {clip.stem}\n      Holds the number 12" in printed
+    assert "Check channels" not in printed  # the recording is stereo, but the clips are not
 
 
 def test_a_failure_names_the_commands_options_and_following_it_works(folder, capsys):

@@ -101,8 +101,15 @@ def _cut(args: argparse.Namespace) -> int:
             print(f"{'':18}{Path(lost.file).name}, {lost.message}")
     if not len(corpus):
         raise tk.DataError("No clip was kept, so there is nothing to export.")
-    corpus.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
+    clips = corpus.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
     print(f"Wrote {out}")
+    findings = tk.audit(clips).findings
+    for kind in sorted({finding.kind for finding in findings}):
+        found = [finding for finding in findings if finding.kind == kind]
+        print(f"Check {kind}: {len(found):,}, such as {found[0].id}")
+        print(f"{'':6}{_for_shell(found[0].message, args)}")
+    if findings:
+        print(f"For the whole list: ttskit audit {shlex.quote(str(out))} --html report.html")
     return 0
 
 
