@@ -3,7 +3,9 @@
 import html
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
+import soundfile
 
 import ttskit as tk
 from tests.notebooks.conftest import CellError, run_twice_then_backwards
@@ -123,6 +125,24 @@ def test_the_twi_speaker_is_learnt_from_letters_and_speaks_a_typed_line(rough, d
     assert voice.value("set(store['text']).isdisjoint(held_out['spelling'])")
     shown = typed(voice, "Ɛte sɛn? Mekɔ fie")
     assert "<audio" in shown and "ɛte|sɛn?|mekɔ|fie" in shown and "left out" not in shown
+
+
+def test_a_clip_of_15_seconds_is_kept_and_a_longer_one_or_a_small_corpus_is_explained(
+    rough, mine, tmp_path
+):
+    clips = tk.read_corpus(tmp_path / "mine.csv")
+    waves, rates = zip(*map(clips.load_audio, range(len(clips))))
+    rows = {"audio": list(clips["audio"]), "text": list(clips["text"])}
+    for seconds in 15, 17:
+        path = tmp_path / f"{seconds}.wav"
+        soundfile.write(path, np.concatenate(waves)[: seconds * rates[0]], rates[0])
+        rows["audio"].append(str(path))
+        rows["text"].append(" ".join(clips["text"][: seconds // 2]))
+    tk.Corpus(rows).write(tmp_path / "long.csv")
+    voice = rough("06", CORPUS="long.csv")
+    shown = voice.run_cells(0, voice.find("expect babble") + 1)
+    assert "1 too long" in shown and "Raise MAX_FRAMES to keep clips of over 15 seconds" in shown
+    assert "expect babble" in shown
 
 
 def test_a_wrong_speaker_or_too_few_clips_are_explained(rough, mine, tmp_path):
