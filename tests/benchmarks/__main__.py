@@ -8,9 +8,8 @@ import multiprocessing
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-from tests.benchmarks.harness import Result, measure
+from tests.benchmarks.harness import PARTS, Result, is_optional, measure
 
 
 def number(value, unit):
@@ -41,19 +40,17 @@ def row(result):
 
 
 def main():
-    every = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
     results, failed = [], False
-    for name in sys.argv[1:] or every:
+    for name in sys.argv[1:] or PARTS:
         print(f"Running {name} ...", file=sys.stderr, flush=True)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
                 results += pool.submit(measure, name).result()
-            except ModuleNotFoundError as error:
+            except Exception as error:
                 results.append(Result(name, None, note=str(error)))
-            except Exception:
-                traceback.print_exc()
-                results.append(Result(name, None, note="failed"))
-                failed = True
+                if not is_optional(error):
+                    traceback.print_exc()
+                    failed = True
     print("\n| Measure | ttskit | Peer | Ratio | Target | |\n|---|---|---|---|---|---|")
     print("\n".join(map(row, results)))
     return int(failed)

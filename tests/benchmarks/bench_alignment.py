@@ -7,7 +7,7 @@ import numpy as np
 
 import ttskit as tk
 from tests.benchmarks.harness import DATA, Result
-from tests.test_prosody import glide_errors
+from tests.features.test_prosody import glide_errors
 
 FRAME = 256 / 22_050
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 DATA = Path(os.environ.get("TTSKIT_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
+PARTS = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
 
 
 @dataclass
@@ -30,6 +31,12 @@ class Result:
     at_least: float | None = None
     at_most: float | None = None
     note: str = ""
+
+
+def is_optional(error):
+    """Tell a library that is not installed from a fault of the project's own."""
+    missing = isinstance(error, ModuleNotFoundError)
+    return missing and not str(error.name).startswith(("tests", "ttskit"))
 
 
 def measure(name):
