@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,7 +26,7 @@ class Field:
     # What the steps count: "frames", "tokens", "samples", or None. `find_axes` resolves "unknown".
     axis: str | None = field(default="unknown", compare=False)
 
-    @property
+    @cached_property
     def step_bytes(self) -> int:
         """The size of one frame, token, number or byte of text."""
         return np.dtype(self.dtype or "u1").itemsize * math.prod(self.shape)

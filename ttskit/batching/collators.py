@@ -202,7 +202,7 @@ def collate_rows(
     """Return a batch of some rows and fields. Without `widen`, float16 stays as it is."""
     batch, schema = Batch(), source.schema
     batch._schema = schema
-    main = frame_field([name for name, field in schema.items() if field.kind == "array"])
+    main = pad_to > 1 and frame_field([name for name, f in schema.items() if f.kind == "array"])
     rounded = schema[main].axis if main else "frames"
     for name in names:
         field, values = schema[name], source.fetch(name, rows)
@@ -214,7 +214,7 @@ def collate_rows(
                 batch[f"{name}_offsets"] = torch.from_numpy(
                     np.array([0, *accumulate(lengths)], np.int64)
                 )
-            value = plain(pad_values.get(name, field.pad))
+            value = plain(pad_values[name]) if name in pad_values else field.pad
             if value != field.pad:
                 batch._schema = batch._schema | {name: replace(field, pad=value)}
             flat = _pad(pieces, width * field.step_bytes, str(field.dtype), value, pool, widen)
@@ -311,13 +311,14 @@ def _pad(
         size = size // stored.itemsize * final.itemsize
         return _pad(pieces, size, final.name, value, pool, widen)
     tail = filler * ((size - min(map(len, pieces))) // stored.itemsize)
-    if size * len(pieces) <= SMALL:
-        joined = bytearray().join([part for p in pieces for part in (p, tail[: size - len(p)])])
-        flat = np.frombuffer(joined, stored)
+    small = size * len(pieces) <= SMALL
+    fill = tail if small else np.frombuffer(tail, np.uint8)
+    parts = pieces * 2  # each piece, then its padding
+    parts[::2], parts[1::2] = pieces, [fill[: size - len(piece)] for piece in pieces]
+    if small:
+        flat = np.frombuffer(bytearray().join(parts), stored)
     else:  # NumPy lets other threads run while it copies
         flat = take(size * len(pieces) // stored.itemsize, stored)
-        fill = np.frombuffer(tail, np.uint8)
-        parts = [part for p in pieces for part in (p, fill[: size - len(p)])]
         np.concatenate(parts, out=flat.view(np.uint8))
     if flat.dtype == final or (flat.dtype == np.float16 and not widen):
         return flat

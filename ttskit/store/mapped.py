@@ -91,16 +91,18 @@ class Selection:
         spans = self.mapped.spans[name][slice(None) if self.rows is None else self.rows]
         return (spans[:, 1] - spans[:, 0]) // self.mapped.fields[name].step_bytes
 
-    def _find(self, name: str, rows: np.ndarray) -> tuple[list[int], list[list[int]]]:
+    def _find(self, name: str, rows: np.ndarray) -> tuple[list[int], list[int], list[int]]:
+        """Return each value's shard, and where its bytes start and stop there."""
         mapped, rows = self.mapped, self.locate(rows)
-        return mapped.shard_of[name].take(rows).tolist(), mapped.spans[name].take(rows, 0).tolist()
+        starts, stops = mapped.spans[name].take(rows, 0).T.tolist()
+        return mapped.shard_of[name].take(rows).tolist(), starts, stops
 
     def fetch(self, name: str, rows: np.ndarray) -> Any:
-        field, (numbers, spans) = self.mapped.fields[name], self._find(name, rows)
+        field, (numbers, starts, stops) = self.mapped.fields[name], self._find(name, rows)
         # Memoryviews are the quicker to slice, and arrays the quicker for NumPy to join.
-        large = field.kind == "array" and spans and (spans[0][1] - spans[0][0]) * len(spans) > SMALL
+        large = field.kind == "array" and starts and (stops[0] - starts[0]) * len(starts) > SMALL
         files: Any = self.mapped.arrays if large else self.mapped.shards
-        pieces = [files[number][start:stop] for number, (start, stop) in zip(numbers, spans)]
+        pieces = [files[number][start:stop] for number, start, stop in zip(numbers, starts, stops)]
         if field.kind == "array":
             step = field.step_bytes
             return pieces, [len(piece) // step for piece in pieces]
@@ -130,7 +132,7 @@ class Selection:
         """Ask the system to start reading these rows from disk, without waiting for it."""
         advise, page = _madvise(), os.sysconf("SC_PAGESIZE")
         for name in names:
-            for number, (start, stop) in zip(*self._find(name, rows)):
+            for number, start, stop in zip(*self._find(name, rows)):
                 base, start = self.mapped.arrays[number].ctypes.data, start - start % page
                 advise(base + start, stop - start, 3)  # POSIX_MADV_WILLNEED
 
