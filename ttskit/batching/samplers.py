@@ -355,7 +355,7 @@ def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batc
         with closing(fetch(start.epoch, steps)) as batches:
             for step, batch in enumerate(batches, 1):
                 if passes is sampler._passes:
-                    latest = end if step == len(steps) else _Position(*start[:3], step)
+                    latest = end if step == len(steps) else start._replace(step=step)
                     sampler._position = latest
                 yield batch
     except GeneratorExit:
