@@ -184,3 +184,9 @@ def write_atomic(path: StrPath, *pieces: Any) -> None:
 def file_lock(path: Path) -> FileLock:
     """Return a lock that everyone who may write to its folder can take, whatever their umask."""
     return FileLock(path, mode=path.parent.stat().st_mode & 0o666 | 0o600)
+
+
+def lock_beside(path: Path) -> FileLock:
+    """Return the lock for editing a file: a hidden one in its folder, which is made if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return file_lock(path.with_name(f".{path.name}.lock"))

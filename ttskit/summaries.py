@@ -27,6 +27,11 @@ def format_seconds(seconds: float) -> str:
     return f"{minutes / 60:,.1f} h" if minutes > 90 else f"{minutes:.1f} min"
 
 
+def shorten(text: str, limit: int = 24) -> str:
+    """Cut a label to `limit` characters. Common Voice's speakers have 128."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
 def literal(value: object) -> str:
     """Return HTML that shows a value as plain text, inside an element of class `NO_MATH`."""
     return value if isinstance(value, Markup) else escape(str(value))

@@ -268,6 +268,12 @@ def load(
     return resample(clip.mono(), clip.rate, rate), rate
 
 
+def frame_power(wave: np.ndarray, rate: int) -> tuple[np.ndarray, int]:
+    """Return the mean square of each 10 ms of a wave `(samples,)`, and the samples in each."""
+    hop = max(rate // 100, 1)
+    return np.square(np.pad(wave, (0, -len(wave) % hop)), dtype=float).reshape(-1, hop).mean(1), hop
+
+
 def resample(wave: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     """Return a wave `(samples,)` at another rate.
 

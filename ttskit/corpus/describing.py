@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.errors import DataError, require
-from ttskit.summaries import summary_html
+from ttskit.summaries import shorten, summary_html
 
 _SHOWN = 20  # speakers; the rest are only in `speakers`
 _RAREST = 10
@@ -34,7 +34,7 @@ class Description:
         named = [(name or "(unnamed)", row) for name, row in self.speakers.items()]
         shown = [("(all)", self.whole), *(named[:_SHOWN] if any(self.speakers) else ())]
         groups = [
-            {"speaker": _shorten(name)} | {key: _format(key, value) for key, value in row.items()}
+            {"speaker": shorten(name)} | {key: _format(key, value) for key, value in row.items()}
             for name, row in shown
         ]
         if len(named) > _SHOWN:
@@ -54,10 +54,6 @@ class Description:
 
     def _repr_html_(self) -> str:
         return summary_html("Description", [self._note], *self._tables())
-
-
-def _shorten(name: str) -> str:
-    return name if len(name) <= 24 else name[:23] + "…"  # Common Voice's have 128 characters
 
 
 def _format(key: str, value: float) -> str:

@@ -61,8 +61,7 @@ def _finish(
     wave: np.ndarray, rate: int, trim_db: float | None, level_db: float | None
 ) -> np.ndarray:
     """Return a wave without its quiet ends, with its speech at a level."""
-    hop = max(rate // 100, 1)
-    power = np.square(np.pad(wave, (0, -len(wave) % hop)), dtype=float).reshape(-1, hop).mean(1)
+    power, hop = audio.frame_power(wave, rate)
     if not power.any():
         return wave
     if trim_db is not None:

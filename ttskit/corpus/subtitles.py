@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttskit.corpus.cutting import Piece, Sounds, break_after, gain_after
+from ttskit.corpus.formats.roles import read_clock
 from ttskit.errors import DataError
 
 _TIME = r"(?:\d+:)?\d+:\d+(?:[.,]\d+)?"
@@ -58,13 +59,8 @@ def parse_cues(text: str, path: Path) -> list[Cue] | None:
     ]
 
 
-def _seconds(time: str) -> float:
-    parts = reversed(time.replace(",", ".").split(":"))
-    return sum(float(part) * 60**place for place, part in enumerate(parts))
-
-
 def _read_times(match: re.Match[str], path: Path, line: int) -> tuple[float, float]:
-    start, end = _seconds(match[1]), _seconds(match[2])
+    start, end = read_clock(match[1]), read_clock(match[2])
     if end < start:
         raise DataError(f"{path}, line {line}: the cue ends before it starts. Correct its times.")
     return start, end
@@ -111,7 +107,7 @@ def _parse_subtitles(lines: list[str], path: Path) -> list[Cue]:
     cues = []
     for (start, end, _), body in zip(blocks, shown):
         parts = re.split(f"<({_TIME})>", " ".join(body))  # automatic captions time each word
-        times = pairwise([start, *map(_seconds, parts[1::2]), end])
+        times = pairwise([start, *map(read_clock, parts[1::2]), end])
         cues += [Cue(*span, words) for span, words in zip(times, parts[::2]) if words.strip()]
     return cues
 

@@ -18,7 +18,7 @@ from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.files import URL
 from ttskit.parallel import map_ahead, progress, thread_pool
-from ttskit.summaries import Markup, format_seconds, literal, summary_html
+from ttskit.summaries import Markup, format_seconds, literal, shorten, summary_html
 
 STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
@@ -121,8 +121,7 @@ def _to_column(name: str, values: Any, n: int) -> Any:
 def _cell(value: object, column: str) -> str:
     """Return a value as a summary shows it. The text keeps its room among many columns."""
     text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
-    limit = {"text": 80, "id": 32, "speaker": 16}.get(column, 24)
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    text = shorten(text, {"text": 80, "id": 32, "speaker": 16}.get(column, 24))
     style = f"min-width:{min(len(text), 36)}ch"
     return Markup(f'<div style="{style}">{literal(text)}</div>') if column == "text" else text
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttskit.corpus import Corpus
+from ttskit.corpus.audio import frame_power
 from ttskit.errors import DataError
-from ttskit.files import UTF8, StrPath, file_lock, local_path, parse_json, read_text, write_atomic
+from ttskit.files import UTF8, StrPath, local_path, lock_beside, parse_json, read_text, write_atomic
 from ttskit.quality.evaluation import check_corpus, pair_rows
 
 _HEADER = {"format": "ttskit listening test", "version": 1}
@@ -79,9 +80,8 @@ class Listening:
     def answer(self, trial: Trial, choice: str | None) -> None:
         """Save the name of the better voice, or None for a tie, in place of any earlier answer."""
         answer = {"id": trial.id, "order": trial.order, "choice": choice, "digest": trial.digest}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         # Reading again under the lock keeps what another notebook has saved meanwhile.
-        with file_lock(self.path.with_name(f".{self.path.name}.lock")):
+        with lock_beside(self.path):
             answers = [old for old in self._read() if old["digest"] != trial.digest] + [answer]
             text = json.dumps({**_HEADER, "answers": answers}, ensure_ascii=False, indent=1)
             write_atomic(self.path, f"{text}\n".encode())
@@ -123,7 +123,6 @@ class Listening:
 
 def _level(wave: np.ndarray, rate: int) -> np.ndarray:
     """Return a wave with its speech, the 10 ms frames within 30 dB of the loudest, at `_LEVEL`."""
-    hop = max(rate // 100, 1)
-    power = np.square(np.pad(wave, (0, -len(wave) % hop)), dtype=float).reshape(-1, hop).mean(1)
+    power, _ = frame_power(wave, rate)
     speech = np.sqrt(power[power >= power.max() / 1000].mean())
     return wave * (_LEVEL / speech) if speech else wave

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
-from ttskit.files import UTF8, StrPath, file_lock, local_path, read_text, write_atomic
+from ttskit.files import UTF8, StrPath, local_path, lock_beside, read_text, write_atomic
 from ttskit.quality.report import Finding, Report
 
 Decision = dict[str, Any]
@@ -129,9 +129,8 @@ class Review:
     def _save(self, id: str, change: Decision, drop: tuple[str, ...] = ()) -> Decision:
         """Set some parts of a decision and drop others. Return the decision as it was."""
         self._check(id, change)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         # Reading again under the lock keeps what another notebook has saved meanwhile.
-        with file_lock(self.path.with_name(f".{self.path.name}.lock")):
+        with lock_beside(self.path):
             decisions = self._read()
             old = decisions.pop(id, {})
             if new := {part: value for part, value in (old | change).items() if part not in drop}:

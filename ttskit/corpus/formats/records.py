@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import Future
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from ttskit.corpus.table import pc
 from ttskit.corpus.tars import plain_name
 from ttskit.errors import DataError
 from ttskit.files import parse_json, read_blocks, read_json_records, read_lines, read_text
-from ttskit.parallel import count_cores, thread_pool
+from ttskit.parallel import count_cores, map_ahead, thread_pool
 
 
 def _parse_block(first: int, block: str) -> pa.Table:
@@ -46,13 +45,9 @@ def _read_table(path: Path, reading: Reading) -> pa.Table:
     which reads arrays and mixed types too, and names bad lines.
     """
     try:
+        blocks = read_blocks(path, encoding=reading.encoding)
         with thread_pool() as pool:
-            parts: list[Future[pa.Table]] = []
-            for first, block in read_blocks(path, encoding=reading.encoding):
-                if len(parts) > count_cores():
-                    parts[-count_cores() - 1].result()  # read no further ahead than this
-                parts.append(pool.submit(_parse_block, first, block))
-            tables = [part.result() for part in parts]
+            tables = list(map_ahead(pool, lambda b: _parse_block(*b), blocks, count_cores() + 2))
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException:
         found = read_json_records(path, encoding=reading.encoding, reject=reading.reject)

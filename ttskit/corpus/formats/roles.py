@@ -57,9 +57,10 @@ def trim(values: Any) -> Any:
     return pc.utf8_trim_whitespace(whole)
 
 
-def _read_clock(time: str) -> str:
+def read_clock(time: str) -> float:
+    """Return the seconds of a time such as "1:02:03,5"."""
     parts = reversed(time.replace(",", ".").split(":"))
-    return f"{sum(float(part) * 60**i for i, part in enumerate(parts)):.6f}"
+    return sum(float(part) * 60**place for place, part in enumerate(parts))
 
 
 def to_seconds(values: Any) -> np.ndarray:
@@ -68,7 +69,7 @@ def to_seconds(values: Any) -> np.ndarray:
         return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)
     text = trim(values)
     clock = pc.match_substring_regex(text, r"^(\d+:)?\d+:\d\d([.,]\d+)?$")
-    text = mend(text, clock, _read_clock)
+    text = mend(text, clock, lambda time: f"{read_clock(time):.6f}")
     # "1,234" may be a thousand, unless another value shows that the comma is a decimal mark.
     if pc.any(pc.match_substring_regex(text, r"^(0,\d+|\d+,(\d\d?|\d{4,}))$")).as_py():
         text = pc.replace_substring(text, ",", ".")
