@@ -26,7 +26,7 @@ notebooks: .venv/.test  ## ONLY="03 04" refreshes some
 	$(BIN)/python scripts/run_notebooks.py $(ONLY)
 
 bench: extras  ## ONLY="epoch plan" runs some
-	$(BIN)/python -m tests.benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks $(ONLY)
 
 stress: .venv/.test
 	TTSKIT_STRESS=1 $(BIN)/pytest -s tests/store/test_faults.py

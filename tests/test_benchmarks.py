@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.benchmarks.harness import PARTS, is_optional
+from benchmarks.harness import PARTS, is_optional
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_each_part_imports(part):
     try:
-        module = import_module(f"tests.benchmarks.bench_{part}")
+        module = import_module(f"benchmarks.bench_{part}")
     except ModuleNotFoundError as error:
         if is_optional(error):
             pytest.skip(str(error))
@@ -22,6 +22,6 @@ def test_each_part_imports(part):
 
 
 def test_a_part_that_is_missing_fails_the_run():
-    command = [sys.executable, "-m", "tests.benchmarks", "absent"]
+    command = [sys.executable, "-m", "benchmarks", "absent"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 1 and "bench_absent" in done.stdout

@@ -89,7 +89,7 @@ CAPPED = """
 import resource, sys
 import pyarrow, soundfile
 import ttskit as tk
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.corpus import formats
 used = int(open("/proc/self/status").read().split("VmData:")[1].split()[0]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (used + 2**28,) * 2)

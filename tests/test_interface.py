@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 
 import ttskit as tk
-from ttskit.features.text import Tokenizer
 from ttskit.quality import Finding, Report
+from ttskit.text import Tokenizer
 
 PIN = Path(__file__).parent / "fixtures/interface.txt"
 COMPAT = ("fastspeech", "encodec", "paddlespeech", "speechbrain", "coqui")

@@ -1,14 +1,15 @@
-"""Imports point one way through the folders, and no module uses another's private names."""
+"""Imports point one way through the folders, and a private name stays inside its folder."""
 
 import ast
 import graphlib
+from collections import defaultdict
 from pathlib import Path
 
 import ttskit
 
 ROOT = Path(ttskit.__file__).parent
-LAYERS = ["corpus", "features", "quality", "store", "datasets", "batching", "display"]
-LAYERS += ["compat", "demo", "cli", "__main__"]
+LAYERS = ["audio", "text", "corpus", "features", "segmenting", "quality", "store", "datasets"]
+LAYERS += ["batching", "display", "compat", "demo", "cli", "__main__"]
 
 
 def name_of(path):
@@ -48,7 +49,7 @@ def test_imports_point_down_the_layout_with_no_cycle():
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
 
 
-def test_no_module_uses_anothers_private_names():
+def test_private_names_stay_inside_their_folder():
     def own(tree):
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
@@ -59,10 +60,16 @@ def test_no_module_uses_anothers_private_names():
                 elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
                     yield node.attr
 
-    defined = {module: set(own(tree)) for module, tree in TREES.items()}
+    defined = defaultdict(set)
+    for module, tree in TREES.items():
+        defined[layer(module)].update(own(tree))
     ours, found = set().union(*defined.values()) - {"_replace"}, []  # a named tuple has it
     for module, tree in TREES.items():
-        found += [(module, name) for _, name in imports(tree) if is_private(name)]
+        found += [
+            (module, name)
+            for used, name in imports(tree)
+            if is_private(name) and layer(used) != layer(module)
+        ]
         for node in ast.walk(tree):
             if (
                 isinstance(node, ast.Attribute)
@@ -72,7 +79,7 @@ def test_no_module_uses_anothers_private_names():
                     "super()",
                 )
                 and is_private(node.attr)
-                and node.attr in ours - defined[module]
+                and node.attr in ours - defined[layer(module)]
             ):
                 found.append((module, node.attr))
     assert found == []

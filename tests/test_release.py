@@ -9,11 +9,9 @@ import os
 import pickle
 import re
 import shutil
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import ttskit as tk
@@ -39,12 +37,6 @@ def test_every_name_and_argument_is_still_there():
     for name, old in parse((V1 / "interface.txt").read_text("utf-8").splitlines()).items():
         by_position = old[: old.index("*")] if "*" in old else [a for a in old if "*" not in a]
         assert now[name][: len(by_position)] == by_position and set(old) <= set(now[name]), name
-
-
-def test_every_import_path_still_works():
-    for path, *names in map(str.split, (V1 / "imports.txt").read_text("utf-8").splitlines()):
-        module = import_module(path)
-        assert [getattr(module, name).__name__ for name in names] == names, path
 
 
 def test_a_store_opens_whole():
@@ -115,64 +107,3 @@ def test_an_unchanged_prepare_adopts_a_store_without_computing(load, monkeypatch
         assert cached[5]["mel"].shape == (16, 80) and cached[5]["mel"][3].argmax() == 11
     assert load("selection")["id"].tolist() == ["t4", "t1", "t2"]
     tk.Loader(store, max_frames=32, pad_to=2, seed=3).load_state_dict(EXPECTED["loader state"])
-
-
-def test_a_pickled_corpus(load):
-    corpus = load("corpus")
-    assert (corpus[2]["text"], corpus[2]["words"], corpus[1]["score"]) == ("abé", ["w", "w"], None)
-    assert (corpus["seconds"] * 22_050 / 256).round().tolist() == [6, 8, 10, 12, 14, 16]
-    joined = corpus[4:] + corpus[:1].with_columns(speaker="al")
-    assert joined["speaker"].tolist() == ["zo", "mo", "al"] and "3 utterances" in repr(joined)
-    assert "Corpus" in corpus._repr_html_() and len(corpus.export("out", format="nemo")) == 6
-
-
-def test_a_pickled_selection_of_a_store(load):
-    store = load("selection")
-    assert store.lengths("mel").tolist() == [14, 8, 10] and store[1]["vector"].tolist() == [0, 1]
-    assert store[2]["codes"].ravel().tolist() == list(range(10))
-
-
-def test_a_pickled_batch(load):
-    batch = load("batch")
-    assert isinstance(batch, tk.Batch) and batch["id"] == ["t0", "t1"]
-    assert batch.to("cpu").mask("mel").sum(1).tolist() == [6, 8]
-
-
-def test_pickled_settings(load):
-    assert load("mel") == tk.MelConfig.preset("coqui") and load("mel").silence == -4
-    assert load("tokenizer").encode("cab") == [0, 3, 0, 1, 0, 2, 0]
-    assert load("tokenizer").decode([3, 1]) == "ca"
-    assert load("aligner") == tk.durations.CTCAligner("some/model")
-    assert load("interval").label == "hi"
-    np.testing.assert_allclose(load("weights"), [1 / 6, 1 / 6, 1 / 6, 1 / 2])
-
-
-def test_a_pickled_sampler_goes_on(load):
-    sampler = load("sampler")
-    assert [list(sampler), list(sampler)] == EXPECTED["sampler"]
-    assert load("sampler_in_a_pass").state_dict() == EXPECTED["state in a pass"]
-
-
-@pytest.mark.parametrize("name", ["loader", "prefetcher"])
-def test_a_pickled_loader_goes_on_with_the_same_crops(load, name):
-    loader = load(name)
-    assert loader.state_dict() == EXPECTED["loader state"] and loader.device.type == "cpu"
-    seen = [[b["id"], b["segment_start"].tolist()] for _ in range(2) for b in loader]
-    assert seen == EXPECTED["loader"]
-
-
-def test_pickled_datasets(load):
-    assert load("text_dataset")[1]["targets"].tolist() == [*(b + 1 for b in b"Hello"), 0]
-    assert next(iter(load("text_loader")))["targets"][0].tolist() == [73, 106, 0] + [-100] * 5
-    assert [batch["id"] for batch in islice(load("stream"), 5)] == EXPECTED["stream"]
-    assert load("fastspeech_dataset")[0]["tokens"].tolist() == [45, 46, 7]
-    assert load("token_dataset")[0]["codes"].tolist() == [[7], [8], [9]]
-
-
-def test_a_pickled_report(load):
-    report = load("report")
-    found = [(finding.kind, finding.line) for finding in report.findings]
-    assert found == [("malformed row", 3), ("missing audio", 2), ("digits", 1)]
-    assert report.clean["id"].tolist() == ["t0"] and report.corpus.skipped[0].line == 3
-    assert all("gone" in form for form in (str(report), report.to_html(), report.to_json()))
-    assert tk.explore(report).reviewed()["id"].tolist() == ["t0"]

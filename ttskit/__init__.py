@@ -1,9 +1,7 @@
 """From speech recordings to checked, balanced, padded batches on the device."""
 
-import importlib
 import typing
 
-from ttskit import aliases
 from ttskit.batching import codebooks, transforms
 from ttskit.batching.balancers import balance
 from ttskit.batching.collators import Batch, collate
@@ -24,21 +22,21 @@ from ttskit.features import durations
 from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
 from ttskit.features.mel import MelConfig, log_mel
-from ttskit.features.segmenting import segment, transcribe
-from ttskit.features.text import tokenizer
 from ttskit.quality.auditing import audit
 from ttskit.quality.evaluation import evaluate, with_audio
 from ttskit.quality.review import Review
+from ttskit.segmenting.recordings import segment, transcribe
 from ttskit.store.preparing import prepare
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import write_store
+from ttskit.text import tokenizer
 
 if typing.TYPE_CHECKING:
     from ttskit.display import plots
     from ttskit.display.comparing import compare
     from ttskit.display.widgets import explore
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe",
     "audit", "Review", "explore", "with_audio", "evaluate", "compare",
@@ -51,12 +49,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-aliases.install()
-
-
 def __getattr__(name: str) -> typing.Any:
-    if name in aliases.MOVED:
-        return importlib.import_module(f"ttskit.{name}")
     # These bring in matplotlib and ipywidgets, which a training job does not need.
     if name not in ("compare", "explore", "plots"):
         raise AttributeError(f"module 'ttskit' has no attribute {name!r}")

@@ -230,7 +230,7 @@ def test_the_real_speechbrain_takes_our_datasets_and_items(tmp_path):
     (tmp_path / "text.txt").write_text("ab\nc\n", encoding="utf-8")
     program = """
 import sys, torch
-from tests.benchmarks.peers import import_speechbrain
+from benchmarks.peers import import_speechbrain
 sb = import_speechbrain()
 from ttskit.compat import speechbrain as ours
 class Tokenizer:

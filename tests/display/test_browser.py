@@ -392,7 +392,7 @@ def test_a_report_lists_every_fault_and_plays_whatever_can_be_heard(lab, corpus,
 def test_a_sort_shows_its_progress_and_puts_a_missing_file_last(lab, corpus):
     Path(corpus[1]["audio"]).unlink()
     lab.explore()
-    lab.python("from ttskit.corpus import audio; plain = audio.measure")
+    lab.python("from ttskit import audio; plain = audio.measure")
     lab.python("audio.measure = lambda s: held(plain, 'gate' * s.endswith('d.wav'))(s)")
     (lab.folder / "gate").touch()
     try:

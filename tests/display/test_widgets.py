@@ -12,7 +12,7 @@ import soundfile
 
 import ttskit as tk
 from tests.display.conftest import tone
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.display.widgets import Explorer
 
 DRAW = Explorer._draw

@@ -6,7 +6,7 @@ import torch
 
 import ttskit as tk
 from tests.support import need_model
-from ttskit.corpus.audio import resample
+from ttskit.audio import resample
 
 
 def test_mimi_keeps_its_own_codes_and_the_words(data, tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ttskit as tk
 from tests.quality.signals import RATE, found, tone, voice
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.corpus.table import Skipped, with_provenance
 from ttskit.features.mel import PRESETS
 from ttskit.quality.checks import CHECKS

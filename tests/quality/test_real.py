@@ -9,7 +9,7 @@ import soundfile as sf
 import soxr
 
 import ttskit as tk
-from tests.benchmarks.bench_prepare import flag_transcripts
+from benchmarks.bench_prepare import flag_transcripts
 from tests.quality.signals import RATE, found
 from tests.support import need_model
 

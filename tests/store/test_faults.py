@@ -21,7 +21,7 @@ from filelock import FileLock
 from torch.utils.data import DataLoader
 
 import ttskit as tk
-from tests.benchmarks.harness import anonymous_mb
+from benchmarks.harness import anonymous_mb
 from tests.support import processes
 from tests.test_docs import BLOCK, ROOT, read
 from tests.toys import assert_all_same, make_items, tone_corpus

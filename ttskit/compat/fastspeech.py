@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader, Dataset
 from ttskit.batching.prefetcher import Prefetcher
 from ttskit.compat._arrays import pad_stack, with_axes
 from ttskit.datasets.fastspeech import read_train_text
-from ttskit.features.text.english import SYMBOLS, sequence_to_text, text_to_sequence
 from ttskit.fields import Item
 from ttskit.files import StrPath
+from ttskit.text.english import SYMBOLS, sequence_to_text, text_to_sequence
 
 __all__ = [
     "DataLoader", "FastSpeechDataset", "collate_fn", "data_prefetcher", "device", "pad_alignment",

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from filelock import Timeout
 
-from ttskit.corpus import audio
-from ttskit.corpus.decoding import map_clips
+from ttskit import audio
+from ttskit.audio.clips import map_clips
 from ttskit.corpus.formats import speakers
 from ttskit.corpus.formats.trainers import TRAINERS, find_misfits, render
 from ttskit.corpus.formats.writers import WRITERS, check_fit, pack_parquet, write

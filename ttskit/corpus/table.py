@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus import audio
-from ttskit.corpus.decoding import Span
+from ttskit import audio
+from ttskit.audio.clips import Span
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.files import URL

@@ -10,9 +10,9 @@ import numpy as np
 
 from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError
-from ttskit.features.text.english import text_to_sequence
 from ttskit.fields import Item
 from ttskit.files import StrPath, read_lines
+from ttskit.text.english import text_to_sequence
 
 
 class Line(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ttskit import text
 from ttskit.datasets.base import FileDataset
 from ttskit.errors import located
-from ttskit.features import text
 from ttskit.fields import PAD_VALUES, Item
 from ttskit.files import StrPath, read_lines
 

@@ -11,9 +11,9 @@ import torch
 from ttskit.checkpoints import load_tensors
 from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError, located
-from ttskit.features.text import Tokenizer, extend, look_up, split_text, tokenizer
 from ttskit.fields import Item
 from ttskit.files import StrPath, read_json_records
+from ttskit.text import Tokenizer, extend, look_up, split_text, tokenizer
 
 _KEYS = {"token_path": str, "text": str, "n_tokens": int}
 Entry = tuple[str, dict[str, Any]]  # where it stands, and what it says

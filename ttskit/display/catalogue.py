@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ttskit.corpus import Skipped, audio
+from ttskit import audio
+from ttskit.corpus import Skipped
 from ttskit.corpus.table import place
 from ttskit.errors import DataError
 from ttskit.files import read_lines

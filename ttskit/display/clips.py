@@ -12,7 +12,8 @@ import soundfile
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
-from ttskit.corpus import audio, sources
+from ttskit import audio
+from ttskit.audio import sources
 from ttskit.display import plots
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig, log_mel, resolve_mel

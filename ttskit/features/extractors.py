@@ -11,8 +11,8 @@ import numpy as np
 from ttskit.errors import DataError, check_choice
 from ttskit.features import durations, mel, prosody
 from ttskit.features.mel import MelConfig
-from ttskit.features.text import Tokenizer, look_up
 from ttskit.fields import Field, plain
+from ttskit.text import Tokenizer, look_up
 
 NO_KEY = "?"  # the version of a user's model without a cache key, whose values are never reused
 _CODEC_BATCH = 16  # clips

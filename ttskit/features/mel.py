@@ -150,7 +150,7 @@ def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndar
     config = resolve_mel(mel)
     samples = check_wave(wave)
     if sample_rate != config.sample_rate:
-        from ttskit.corpus.audio import resample
+        from ttskit.audio import resample
 
         samples = resample(samples, sample_rate, config.sample_rate)
     if config.preemphasis:

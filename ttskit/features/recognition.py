@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.errors import require
 from ttskit.files import cache_folder, write_atomic
 from ttskit.parallel import resolve_device

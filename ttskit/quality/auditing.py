@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from ttskit.audio import EXTENSIONS, AudioError, Clip
+from ttskit.audio.clips import map_clips
+from ttskit.audio.sources import source_file
 from ttskit.corpus import Corpus, read_corpus
-from ttskit.corpus.audio import EXTENSIONS, AudioError, Clip
-from ttskit.corpus.decoding import map_clips
 from ttskit.corpus.formats import kaldi
-from ttskit.corpus.sources import source_file
 from ttskit.corpus.table import origin, place, root_of, spans_of, with_provenance
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
-from ttskit.features.matching import mismatch
 from ttskit.features.mel import MelConfig, MelLike, resolve_mel
 from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
-from ttskit.features.text import Tokenizer, split_text, tokenizer
 from ttskit.parallel import progress
 from ttskit.quality.checks import CHECKS, EDITS, Facts
 from ttskit.quality.measuring import UNMEASURED, measure
 from ttskit.quality.report import Finding, Report
+from ttskit.segmenting.matching import mismatch
+from ttskit.text import Tokenizer, split_text, tokenizer
 
 _ALIGNED_AT_ONCE = 64  # clips
 Fault = tuple[int, str, str, str]  # the row, kind, severity and message

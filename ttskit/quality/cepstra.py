@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ttskit.corpus.audio import resample
+from ttskit.audio import resample
 from ttskit.features.mel import MelConfig, log_mel
 
 _MEL = MelConfig(

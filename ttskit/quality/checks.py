@@ -10,7 +10,7 @@ import numpy as np
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig
-from ttskit.features.text import Tokenizer, extend, look_up, split_text
+from ttskit.text import Tokenizer, extend, look_up, split_text
 
 _LONG_SECONDS = 30  # no sentence is longer, and few trainers take more
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ttskit.audio import Clip, resample
+from ttskit.audio.clips import map_clips
 from ttskit.corpus import Corpus
-from ttskit.corpus.audio import Clip, resample
-from ttskit.corpus.decoding import map_clips
 from ttskit.corpus.table import at_row, spans_of, where
 from ttskit.errors import DataError, located
 from ttskit.features.extractors import Feature

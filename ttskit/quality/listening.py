@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttskit.audio import frame_power
 from ttskit.corpus import Corpus
-from ttskit.corpus.audio import frame_power
 from ttskit.errors import DataError
 from ttskit.files import UTF8, StrPath, local_path, lock_beside, parse_json, read_text, write_atomic
 from ttskit.quality.evaluation import check_corpus, pair_rows

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus import audio
-from ttskit.corpus.audio import AudioError
+from ttskit import audio
+from ttskit.audio import AudioError
 from ttskit.features.mel import MelConfig, min_samples
 
 # Each measure, and its value for a clip that cannot be used.

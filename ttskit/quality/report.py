@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ttskit.audio.sources import source_file
 from ttskit.corpus import Corpus
-from ttskit.corpus.sources import source_file
 from ttskit.corpus.table import origins_of, place, root_of
 from ttskit.quality.checks import EDITS
 from ttskit.summaries import Markup, counted, literal, summary_html, table_html

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 
-from ttskit.espeak import script_of
 from ttskit.features.recognition import letters
-from ttskit.features.text.english import join_english, split_english
+from ttskit.text.english import join_english, split_english
+from ttskit.text.espeak import script_of
 
 _UNSPACED = {"Chinese", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"}
 # Apostrophes, invisible joiners, and the vowel points that Hebrew and Arabic usually leave out.

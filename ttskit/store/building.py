@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.errors import DataError
 from ttskit.fields import Field, Item
 from ttskit.parallel import progress, thread_pool

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.corpus import audio
-from ttskit.corpus.decoding import Span, map_clips
+from ttskit import audio
+from ttskit.audio.clips import Span, map_clips
 from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.fields import Field

@@ -17,7 +17,6 @@ from ttskit.errors import DataError, check_choice
 from ttskit.features.durations import open_timings
 from ttskit.features.extractors import Feature, built_in, from_feature, learnt_durations
 from ttskit.features.mel import MelLike, resolve_mel
-from ttskit.features.text import Tokenizer, tokenizer
 from ttskit.fields import STANDARD_FIELDS
 from ttskit.files import StrPath, cache_folder, local_path
 from ttskit.store import legacy
@@ -28,6 +27,7 @@ from ttskit.store.recipe import Recipe, differences, merge, settings
 from ttskit.store.rows import Job, digest_json
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import check_recipe, claim, sweep
+from ttskit.text import Tokenizer, tokenizer
 
 _RESERVED = {*STANDARD_FIELDS, *STRINGS, *TIMES, "speaker_id", "language_id"}
 _RESERVED |= {"rate", "symbols", "timing"}  # the inputs of extractors

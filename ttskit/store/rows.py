@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus import Corpus, audio
+from ttskit import audio
+from ttskit.corpus import Corpus
 from ttskit.corpus.table import at_row, spans_of
 from ttskit.errors import DataError
 from ttskit.features import extractors as built_in
 from ttskit.features.durations import Timings
 from ttskit.features.extractors import NO_KEY, Extractor
-from ttskit.features.text import Tokenizer, extend, inherit, split_text, to_recipe, tokenizer
 from ttskit.fields import STANDARD_FIELDS, Item
 from ttskit.parallel import progress
 from ttskit.store.recipe import Recipe
+from ttskit.text import Tokenizer, extend, inherit, split_text, to_recipe, tokenizer
 
 KEY_PREFIX = 4  # bytes
 _SAMPLE = 16  # headers of each kind of file, from which the others' lengths are estimated

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ttskit import text
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
-from ttskit.features import text
 from ttskit.fields import PAD_VALUES, PITCH_FIELDS, Item, frame_field
 from ttskit.files import StrPath, local_path
 from ttskit.store.mapped import MappedStore, Selection

@@ -12,8 +12,7 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from ttskit import files
-from ttskit.corpus import audio
+from ttskit import audio, files
 from ttskit.corpus.table import origin
 
 

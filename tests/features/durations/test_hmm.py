@@ -15,7 +15,7 @@ from ttskit.errors import DataError
 from ttskit.features.durations import hmm, read_textgrid
 from ttskit.features.durations.units import PAUSE, spell
 from ttskit.features.durations.viterbi import best_paths
-from ttskit.features.text import split_text
+from ttskit.text import split_text
 
 RATE = 16_000
 HERTZ = {"a": 300, "b": 700, "c": 1500, "d": 3000}

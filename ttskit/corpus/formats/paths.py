@@ -13,7 +13,7 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus.audio import EXTENSIONS, source_file
+from ttskit.audio import EXTENSIONS, source_file
 from ttskit.corpus.table import pc
 from ttskit.files import URL
 

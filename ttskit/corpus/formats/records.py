@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from ttskit.audio.tars import plain_name
 from ttskit.corpus.formats.kaldi import COMMAND
 from ttskit.corpus.formats.paths import EXTENSION
 from ttskit.corpus.formats.reading import Reading, columns_of, field_of, to_array
 from ttskit.corpus.formats.roles import ALIASES, plain, to_seconds
 from ttskit.corpus.formats.shards import find_shar_audio
 from ttskit.corpus.table import pc
-from ttskit.corpus.tars import plain_name
 from ttskit.errors import DataError
 from ttskit.files import parse_json, read_blocks, read_json_records, read_lines, read_text
 from ttskit.parallel import count_cores, map_ahead, thread_pool

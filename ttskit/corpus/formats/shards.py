@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ttskit.corpus import tars
+from ttskit.audio import tars
 from ttskit.corpus.formats.folders import SIDECARS, read_clips
 from ttskit.corpus.formats.paths import EXTENSION
 from ttskit.corpus.formats.reading import Reading

@@ -12,7 +12,7 @@ import numpy as np
 from ttskit.corpus.formats import speakers
 from ttskit.corpus.table import Utterances, where
 from ttskit.errors import DataError, located
-from ttskit.espeak import phonemize
+from ttskit.text.espeak import phonemize
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus import audio
+from ttskit import audio
 from ttskit.corpus.formats import detect, read, speakers
 from ttskit.corpus.formats.reading import Reading, tidy
 from ttskit.corpus.formats.trainers import TRAINERS

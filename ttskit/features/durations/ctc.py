@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ttskit.corpus.audio import resample
+from ttskit.audio import resample
 from ttskit.errors import DataError, require
 from ttskit.features.mel import check_wave
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttskit.corpus.decoding import Span, map_clips
+from ttskit.audio.clips import Span, map_clips
 from ttskit.errors import DataError
 from ttskit.features.durations.units import PAUSE, Link, spell, units_of
 from ttskit.features.durations.viterbi import SILENCE, best_paths

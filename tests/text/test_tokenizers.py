@@ -1,0 +1,154 @@
+import json
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ttskit as tk
+from ttskit.text import extend, inherit, split_text, to_recipe
+from ttskit.text.espeak import _list_voices, find_voice
+
+
+def learn(name, *texts, **options):
+    fresh = tk.tokenizer(name, **options)
+    return extend(fresh, (symbol for text in texts for symbol in split_text(fresh, text)))
+
+
+def through_json(tokenizer, **options):
+    return tk.tokenizer(json.loads(json.dumps({"text": to_recipe(tokenizer)})), **options)
+
+
+def test_a_table_is_sorted_once_and_then_only_grows():
+    first = learn("characters", "db")
+    assert first.symbols == ["<pad>", "b", "d"]
+    later = extend(inherit(tk.tokenizer("characters"), to_recipe(first)), "dca")
+    assert later.symbols == ["<pad>", "b", "d", "a", "c"]
+    assert first.encode("bd") == later.encode("bd") == [1, 2]
+
+
+def test_a_fixed_table_never_changes():
+    fixed = through_json(tk.tokenizer("characters", symbols="_ba"))
+    assert inherit(extend(fixed, "xyz"), {"symbols": list("_ab")}).symbols == list("_ba")
+
+
+def test_an_unlearnt_table_says_so():
+    with pytest.raises(tk.DataError, match="not learnt yet"):
+        tk.tokenizer("characters").encode("a")
+
+
+def test_unknown_symbols_are_named():
+    with pytest.raises(tk.DataError, match="no id for 'QQ'"):
+        tk.tokenizer("symbols", symbols=["_", "HH", "AH0", "L"]).encode("HH AH0 QQ L")
+    with pytest.raises(tk.DataError, match=r"U\+0329"):
+        tk.tokenizer("characters", symbols="_n").encode("n\u0329")
+    with pytest.raises(tk.DataError, match="'a', is kept for padding"):
+        tk.tokenizer("characters", symbols="abc").encode("cab")
+
+
+def test_digits_are_spelt_kept_or_named():
+    english, characters = tk.tokenizer("english"), learn("characters", "1984.")
+    assert english.decode(english.encode("1984.")) == "nineteen eighty-four."
+    assert characters.decode(characters.encode("1984.")) == "1984."
+    with pytest.raises(tk.DataError, match="'1'"):
+        tk.tokenizer("characters", symbols="_a.").encode("1984.")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [(name, text) for name in ("characters", "bytes", "symbols", "english") for text in ("", "   ")]
+    + [("english", "♪"), ("english", '" "'), ("bytes", "\n")],
+)
+def test_no_text_left_is_named(name, text):
+    with pytest.raises(tk.DataError, match="no text left"):
+        tk.tokenizer(name, blank=True).encode(text)
+
+
+@pytest.mark.parametrize("name", ["characters", "bytes", "symbols", "english"])
+def test_both_normal_forms_give_the_same_tokens(name):
+    tokenizer = learn(name, "caf\u00e9")
+    assert tokenizer.encode("cafe\u0301") == tokenizer.encode("caf\u00e9")
+
+
+@given(st.text(st.characters(categories=["Ll", "Nd", "So"], max_codepoint=0x4FF), min_size=1))
+def test_bytes_are_utf8_plus_one(text):
+    tokenizer = tk.tokenizer("bytes")
+    assert tokenizer.encode(text) == [byte + 1 for byte in text.encode()]
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_blanks_surround_every_token():
+    tokenizer = through_json(learn("symbols", "AH0 B", blank=True))
+    assert tokenizer.encode("B  AH0") == [0, 2, 0, 1, 0]
+    assert tokenizer.decode(torch.tensor([0, 2, 0, 1, 0, 0])) == "B AH0"
+    assert pickle.loads(pickle.dumps(tokenizer)) == tokenizer
+
+
+@pytest.mark.parametrize("wrong", [-100, 148])
+def test_an_id_outside_the_table_is_named(wrong):
+    with pytest.raises(tk.DataError, match=f"Id {wrong} is outside"):
+        tk.tokenizer("english").decode([5, wrong])
+
+
+def test_g2p_gives_symbols_or_text():
+    lexicon = {"hi": ["HH", "AY1"]}
+    assert learn("symbols", "hi", g2p=lexicon.get).encode("hi") == [2, 1]
+    assert tk.tokenizer("english", g2p=lambda text: "{HH}!").encode("hi") == [106, 2]
+
+
+def test_a_recipe_made_with_g2p_asks_for_it():
+    tokenizer = learn("characters", "ab", g2p=str.upper)
+    assert through_json(tokenizer, g2p=str.upper).encode("ba") == [2, 1]
+    assert through_json(tokenizer).decode([2, 1]) == "BA"
+    with pytest.raises(ValueError, match="g2p="):
+        through_json(tokenizer).encode("AB")
+
+
+def test_bad_options_are_named():
+    with pytest.raises(ValueError, match="'chars' is unknown. Use 'characters'"):
+        tk.tokenizer("chars")
+    with pytest.raises(ValueError, match="language= is for the phonemes"):
+        tk.tokenizer("english", language="de")
+    with pytest.raises(ValueError, match="no tokenizer"):
+        tk.tokenizer({"text": None})
+
+
+def test_phonemes_name_their_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "espeakng_loader", None)
+    find_voice.cache_clear()
+    _list_voices.cache_clear()
+    with pytest.raises(ModuleNotFoundError, match="pip install phonemizer espeakng-loader"):
+        tk.tokenizer("phonemes").encode("Hello.")
+
+
+@pytest.fixture
+def espeak():
+    pytest.importorskip("phonemizer")
+    pytest.importorskip("espeakng_loader")
+
+
+def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
+    corpus = tk.demo_corpus(held_out=True)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(
+            pool.map(
+                partial(split_text, tk.tokenizer("phonemes", language="en-gb")), corpus["text"]
+            )
+        )
+    assert found == [row.split() for row in corpus["phonemes"]]
+
+
+def test_phonemes_keep_their_language_in_the_recipe(espeak):
+    german = through_json(learn("phonemes", "Ja, nein.", language="de"))
+    assert german.decode(german.encode("Nein, ja.")) == "n ˈ a ɪ n , | j ˈ ɑ ː ."
+    with pytest.raises(ValueError, match="no language 'elvish'.*'de'"):
+        tk.tokenizer("phonemes", language="elvish").encode("Hello.")
+
+
+def test_phonemes_lose_no_words_after_a_control_character(espeak):
+    split = partial(split_text, tk.tokenizer("phonemes"))
+    assert split("one\x00two\nthree") == split("one two three")

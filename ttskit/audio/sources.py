@@ -1,0 +1,208 @@
+"""Where a source's bytes lie.
+
+A source is a file's path, `FILE.tar#MEMBER` or `FILE.parquet#COLUMN:ROW`. Any of them may end in
+`#channel=N`, for one channel of the recording, counted from 0.
+"""
+
+import io
+import os
+import re
+import stat
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ttskit.audio import tars
+from ttskit.errors import DataError
+from ttskit.files import URL
+
+_PARQUET_ROW = re.compile(r"(.*\.parquet)#(.+):(\d+)", re.IGNORECASE)
+_TAR_MEMBER = re.compile(r"(.*?\.tar)#(.+)", re.IGNORECASE | re.DOTALL)
+_MAX_HELD = 2**28  # bytes of one Parquet row group
+_parquet_lock = threading.Lock()
+
+
+class AudioError(DataError):
+    """Audio that cannot be used. `kind` is one of "missing", "unreadable", "empty",
+    "undecodable", "truncated", "non-finite", "too long", "bad segment" and "channels cancel"."""
+
+    def __init__(self, message: str, kind: str = "undecodable") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Address(NamedTuple):
+    """The parts of a source."""
+
+    file: str
+    member: str = ""  # of a tar
+    column: str = ""  # of a Parquet file
+    row: int = 0
+    channel: int | None = None
+
+
+def parse(source: str) -> Address:
+    """Take a source apart.
+
+    >>> parse("a.tar#en/b.wav#channel=1")
+    Address(file='a.tar', member='en/b.wav', column='', row=0, channel=1)
+    """
+    if "#" not in source:
+        return Address(source)
+    channel = None
+    if found := re.fullmatch(r"(.+)#channel=(\d+)", source):
+        source, channel = found[1], int(found[2])
+    if found := _TAR_MEMBER.fullmatch(source):
+        return Address(found[1], tars.plain_name(found[2]), channel=channel)
+    if found := _PARQUET_ROW.fullmatch(source):
+        return Address(found[1], "", found[2], int(found[3]), channel)
+    return Address(source, channel=channel)
+
+
+def source_file(source: str) -> str:
+    """Return the file on disk that holds a source."""
+    return parse(source).file
+
+
+def position(source: str) -> int:
+    """Return a number that sorts the sources inside one file as they lie there."""
+    address = parse(source)
+    with suppress(OSError, ValueError, KeyError):  # opening it gives the full error
+        if address.member:
+            return tars.members(address.file)[address.member][0]
+    return address.row
+
+
+class _RowGroup:
+    """One column of a Parquet row group. Of a large one, only the latest cells are held."""
+
+    def __init__(self, path: str, modified: int, column: str, group: int) -> None:
+        self.path, self.column, self.group = path, column, group
+        about = _layout(path, modified)[0].row_group(group)
+        self.small = about.total_byte_size <= _MAX_HELD
+        share = about.num_rows * _MAX_HELD // about.total_byte_size
+        self.held: deque[Any] = deque(maxlen=max(share, 1))
+        self.cells, self.count = self._read(), 0
+
+    def _read(self) -> Iterator[Any]:
+        import pyarrow.parquet as pq
+
+        with pq.ParquetFile(self.path, buffer_size=2**20, pre_buffer=False) as file:
+            # In small batches, since one Arrow array cannot pass 2 GiB.
+            for batch in file.iter_batches(16, [self.group], [self.column], use_threads=False):
+                yield from batch.column(0)
+
+    def cell(self, row: int) -> Any:
+        if row < self.count - len(self.held):
+            self.cells, self.count = self._read(), 0
+        for cell in islice(self.cells, None if self.small else max(row + 1 - self.count, 0)):
+            self.held.append(cell)
+            self.count += 1
+        return self.held[row - self.count]
+
+
+_row_group = lru_cache(maxsize=4)(_RowGroup)
+
+
+@lru_cache(maxsize=64)
+def _layout(path: str, modified: int) -> tuple[Any, np.ndarray]:
+    """Return a Parquet file's metadata, and the first row of each row group."""
+    import pyarrow.parquet as pq
+
+    about = pq.read_metadata(path)
+    sizes = [about.row_group(i).num_rows for i in range(about.num_row_groups)]
+    return about, np.cumsum([0, *sizes])
+
+
+def _embedded(address: Address, modified: int) -> bytes:
+    """Return the audio file in a Parquet cell: bytes, `{bytes}` or `{array, sampling_rate}`."""
+    with _parquet_lock:  # threads that want the same group wait for it, and read it once
+        starts = _layout(address.file, modified)[1]
+        group = int(np.searchsorted(starts, address.row, side="right")) - 1
+        cells = _row_group(address.file, modified, address.column, group)
+        try:
+            cell = cells.cell(address.row - int(starts[group]))
+        except BaseException:
+            _row_group.cache_clear()  # the group's reader has stopped for good
+            raise
+    if not cell.is_valid or not hasattr(cell, "keys"):
+        return cell.as_py() or b""
+    if "array" not in cell.keys() or not cell["array"].is_valid:  # noqa: SIM118 (not a dict)
+        return ("bytes" in cell.keys() and cell["bytes"].as_py()) or b""  # noqa: SIM118
+    import soundfile
+
+    samples = cell["array"].values.to_numpy(zero_copy_only=False)
+    if samples.dtype == object:  # a list for each channel, or for each instant
+        samples = np.stack(samples)
+        samples = samples.T if len(samples) < samples.shape[1] else samples
+    if samples.dtype.kind == "i":
+        samples = samples / 2**15
+    rate = int(cell["sampling_rate"].as_py())
+    soundfile.write(data := io.BytesIO(), samples.astype(np.float32), rate, "FLOAT", format="WAV")
+    return data.getvalue()
+
+
+def _missing(source: str) -> AudioError:
+    problem = f"no audio file at {source or 'an empty path'}. Correct the path (letter case counts)"
+    if re.match(URL, source):
+        problem = f"{source} is a URL, and only local files are read. Download or mount the audio"
+    return AudioError(
+        f"{problem}, or give read_corpus the folder that holds the audio as root=.", "missing"
+    )
+
+
+def open_bytes(source: str, address: Address) -> tuple[BinaryIO, int, int]:
+    """Return an open file, and the offset and size of a source's bytes in it."""
+    try:
+        status = os.stat(address.file)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise _missing(source) from None
+    if not stat.S_ISREG(status.st_mode):  # opening a named pipe would wait for ever
+        raise _missing(source)
+    if address.column:
+        data = _embedded(address, status.st_mtime_ns)
+        return io.BytesIO(data), 0, len(data)
+    offset, size = 0, status.st_size
+    if address.member:
+        try:
+            offset, size = tars.members(address.file)[address.member]
+        except KeyError:
+            raise _missing(source) from None
+        except DataError as error:
+            raise AudioError(f"{source} cannot be read: {error}", "truncated") from None
+    return open(address.file, "rb", buffering=0), offset, size
+
+
+class Window(io.RawIOBase):
+    """A file that is made of `head`, then `size` bytes of another file from `offset`."""
+
+    def __init__(self, file: Any, offset: int, size: int, head: bytes = b"") -> None:
+        self.file, self.head, self.at = file, head, 0
+        self.shift, self.size = offset - len(head), len(head) + size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.at = max(offset + (0, self.at, self.size)[whence], 0)
+        return self.at
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(self.size - self.at, 0)]
+        head = self.head[self.at : self.at + len(view)]
+        view[: len(head)] = head
+        count = len(head)
+        if count < len(view):
+            self.file.seek(self.shift + self.at + count)
+            count += self.file.readinto(view[count:])
+        self.at += count
+        return count

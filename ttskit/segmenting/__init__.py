@@ -1,0 +1,1 @@
+"""Long recordings to rows: pauses, subtitles, scripts and cuts."""

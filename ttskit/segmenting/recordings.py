@@ -1,0 +1,332 @@
+"""From long recordings to a corpus of clips with their texts."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ttskit.audio.clips import Span, map_clips
+from ttskit.corpus import Corpus, Skipped
+from ttskit.corpus.formats.paths import is_audio, nfc, walk
+from ttskit.corpus.table import at_row, spans_of, with_provenance
+from ttskit.errors import DataError
+from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
+from ttskit.files import StrPath, local_path, read_text
+from ttskit.parallel import progress
+from ttskit.segmenting import cutting
+from ttskit.segmenting.cutting import Piece, Sounds
+from ttskit.segmenting.matching import Script, judge, match, measure_room, mismatch
+from ttskit.segmenting.subtitles import Cue, parse_cues, place_cues
+
+Row = dict[str, Any]
+Words = Script | list[Cue] | None
+
+_COLUMNS = ("id", "audio", "text", "speaker", "language", "start", "end")
+_TEXT_FILE = re.compile(r"(.+)\.txt|(.+?)(?:\.([a-z]{2})(?:-\w+)*)?\.(?:srt|vtt)")
+
+
+def segment(
+    recordings: StrPath | Iterable[StrPath] | Corpus,
+    *,
+    text: StrPath | Literal[False] | None = None,
+    asr: Asr | None = None,
+    language: str | None = None,
+    speaker: str | None = None,
+    min_seconds: float = 2,
+    max_seconds: float = 15,
+    encoding: str | None = None,
+) -> Corpus:
+    """Cut recordings in their pauses, and return the clips as rows with `start` and `end`.
+
+    `recordings` is a file, a folder, a list of those, or a corpus. No audio is written. `text` is
+    a file of subtitles, of Audacity labels or of a script, or a folder of them. By default it is
+    the file of each recording's name beside it; False takes none. `asr`, a model's name, a
+    pipeline or a function, finds a script's words, checks subtitles, or else writes the texts.
+    What is left out is in `skipped`, with its times and the reason.
+
+    >>> import soundfile
+    >>> tone, pause = np.sin(np.arange(48_000) / 9) / 2, np.zeros(16_000)
+    >>> soundfile.write("talk.wav", np.concatenate([pause, tone, pause, tone, pause]), 16_000)
+    >>> [(row["id"], row["start"], row["end"]) for row in segment("talk.wav")]
+    [('talk_00000800_00004300', 0.8, 4.3), ('talk_00004800_00008300', 4.8, 8.3)]
+    """
+    if not 0 <= min_seconds < max_seconds:
+        raise ValueError(
+            f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}."
+        )
+    recognize = None if asr is None else open_recognizer(asr)
+    whole = recordings if isinstance(recordings, Corpus) else _list_recordings(recordings)
+    given = {"language": language, "speaker": speaker}
+    whole = whole.with_columns(**{name: value for name, value in given.items() if value})
+    ready = np.zeros(len(whole), bool)  # rows of a corpus that are clips already
+    if text is None:
+        ready = whole["text"] != ""
+        ready[ready] = whole[ready]["seconds"] <= max_seconds
+    # Every text is read before any audio, so that a mistake in one shows at once.
+    texts = _read_texts(whole[~ready], text, encoding, recognize is not None)
+
+    rows, skipped = [], list(whole.skipped)
+    measure_levels = lru_cache(maxsize=1)(cutting.measure_levels)
+    with progress("Cutting", len(whole)) as bar:
+        for row, is_clip in zip(whole, ready):
+            if is_clip:
+                rows.append(row | {"mismatch": np.nan})
+            else:
+                levels, frame = measure_levels(row["audio"])
+                length = np.floor(len(levels) * frame * 1000) / 1000
+                row["whole"] = row["start"] is None and row["end"] is None  # so all cues are its
+                row |= {"start": row["start"] or 0.0, "end": min(row["end"] or length, length)}
+                sounds = cutting.find_sounds(levels, frame, row["start"], row["end"])
+                pieces, unread = _find_pieces(
+                    row, sounds, *texts[row["id"]], recognize, min_seconds, max_seconds
+                )
+                rows += [_to_row(row, sounds, piece) for piece in pieces if not piece.fault]
+                skipped += _list_losses(row, sounds, pieces, unread)
+            bar.update()
+    if not rows:
+        cause = f" The first stretch: {skipped[0].message}" if skipped else ""
+        warnings.warn(f"No clip was kept: see `skipped`.{cause}", stacklevel=2)
+    columns = {name: [row[name] for row in rows] for name in _COLUMNS}
+    corpus = Corpus(columns | {"mismatch": np.array([row["mismatch"] for row in rows], float)})
+    return with_provenance(corpus, None, skipped)
+
+
+def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
+    """Return a corpus whose empty texts are what `asr` hears, in each row's `language`.
+
+    `asr` is a model's name, a transformers pipeline, or a function like this one:
+
+    >>> from ttskit import demo_corpus
+    >>> corpus = demo_corpus()[:2].with_columns(text=["Typed.", ""])
+    >>> list(transcribe(corpus, lambda inputs: "Heard.")["text"])
+    ['Typed.', 'Heard.']
+    """
+    recognize, texts = open_recognizer(asr), corpus["text"]
+    empty = np.flatnonzero([not text.strip() for text in texts])
+    for i, heard in _listen(recognize, spans_of(corpus[empty]), corpus["language"][empty]):
+        if isinstance(heard, DataError):
+            raise at_row(corpus, int(empty[i]), heard)
+        texts[empty[i]] = heard
+    return corpus.with_columns(text=texts)
+
+
+def _listen(
+    recognize: Recognizer, spans: Sequence[Span], languages: Any
+) -> Iterator[tuple[int, Any]]:
+    """Yield each span's place, and what is heard in it or the error of its audio."""
+    # A recogniser is not safe across threads, and uses every core by itself.
+    results = map_clips(lambda i, clip: recognize(clip.mono(), clip.rate, languages[i]), spans, 0)
+    with closing(results), progress("Listening", len(spans)) as bar:
+        for result in results:
+            yield result
+            bar.update()
+
+
+def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
+    paths: list[Path] = []
+    given = [recordings] if isinstance(recordings, str | os.PathLike) else recordings
+    for path in map(local_path, given):
+        found = list(filter(is_audio, walk(path))) if path.is_dir() else [path] * path.is_file()
+        if not found:
+            raise DataError(f"There is no recording at {path}. Give an audio file or its folder.")
+        paths += found
+    paths = list(dict.fromkeys(paths))
+    names = [path.stem for path in paths]
+    if len(set(names)) < len(names):
+        top = os.path.commonpath(paths)
+        names = [re.sub(r"[/\\.]", "_", os.path.relpath(path, top)) for path in paths]
+    return Corpus({"id": names, "audio": paths})
+
+
+def _index_texts(folder: Path) -> dict[str, list[tuple[Path, str]]]:
+    """Return a folder's texts by their stem, each with the language in a name like `a.en.vtt`."""
+    index: dict[str, list[tuple[Path, str]]] = {}
+    for path in sorted(folder.glob("*")):
+        if name := _TEXT_FILE.fullmatch(nfc(path.name).lower()):
+            for stem, language in {name[1] or name[2]: name[3], nfc(path.stem).lower(): ""}.items():
+                index.setdefault(stem, []).append((path, language))
+    return index
+
+
+def _choose_text(found: list[tuple[Path, str]], language: str) -> Path | None:
+    """Prefer subtitles to a script, and of those the ones in the recording's language."""
+    found = [
+        (path, tag) for path, tag in found if tag in ("", language[:2].lower()) or not language
+    ]
+    if len({tag for _, tag in found}) > 1 and not language and all(tag for _, tag in found):
+        names = ", ".join(str(path) for path, _ in found)
+        raise DataError(f"There are subtitles in several languages: {names}. Give language=.")
+    found.sort(key=lambda text: (text[0].suffix.lower() == ".txt", text[1]))
+    return found[0][0] if found else None
+
+
+def _read_texts(
+    corpus: Corpus, text: StrPath | Literal[False] | None, encoding: str | None, can_hear: bool
+) -> dict[str, tuple[Words, str]]:
+    """Return each row's script or cues, and the name of their source, by its id."""
+
+    @lru_cache(maxsize=1)  # a book's chapters may share one script
+    def read(path: Path) -> Words:
+        content = read_text(path, encoding=encoding)
+        return parse_cues(content, path) or Script(content)
+
+    index, given = cache(_index_texts), local_path(text) if text else None
+    if given and not os.path.exists(given):
+        raise DataError(f"text={_quote(str(text))} is no file or folder. Give a path.")
+    texts: dict[str, tuple[Words, str]] = {}
+    for row in corpus:
+        recording, path = Path(row["audio"]), given
+        words: Words = None
+        if text is None and row["text"].strip():
+            words = Script(row["text"])
+        elif text is not False:
+            if not given or given.is_dir():
+                found = index(given or recording.parent).get(nfc(recording.stem).lower(), [])
+                path = _choose_text(found, row["language"])
+            if given and not path:
+                raise DataError(f"{given} has no {recording.stem}.srt, .vtt or .txt. Add one.")
+            words = read(path) if path else None
+        name = str(path or f"The text of {row['id']!r}")
+        if isinstance(words, list) and path == given and len(set(corpus["audio"])) > 1:
+            raise DataError(f"{name} has the times of one recording. Give text= a folder.")
+        if isinstance(words, Script) and not words.words:
+            raise DataError(f"{name} holds no words. Fill it, or pass text=False.")
+        if isinstance(words, Script) and not can_hear:
+            advice = f"{name} is a script, and finding its words needs asr='openai/whisper-small'"
+            if given or not path:
+                raise DataError(f"{advice} or another recogniser. To do without, pass text=False.")
+            warnings.warn(f"{advice} or another recogniser. Texts are left empty.", stacklevel=3)
+            words = None
+        texts[row["id"]] = words, name
+    return texts
+
+
+def _find_pieces(
+    row: Row,
+    sounds: Sounds,
+    words: Words,
+    name: str,
+    recognize: Recognizer | None,
+    shortest: float,
+    longest: float,
+) -> tuple[list[Piece], list[Cue]]:
+    """Return one recording's clips and faulty stretches, and the text that is in none of them."""
+
+    def hear(pieces: list[Piece]) -> list[Piece]:
+        if recognize is None:
+            return pieces
+        fresh = [piece for piece in pieces if piece.heard is None and not piece.fault]
+        spans = [(row["audio"], *sounds.span(piece)) for piece in fresh]
+        for i, heard in _listen(recognize, spans, [row["language"]] * len(spans)):
+            if isinstance(heard, DataError):
+                raise heard
+            fresh[i].heard = heard
+        return pieces
+
+    def check_fit(pieces: list[Piece], total: int) -> None:
+        """Refuse a text that explains little of the speech, and of which little is used."""
+        good = [piece for piece in pieces if not piece.fault]
+        used = sum(len(letters(piece.text)) for piece in good)
+        explained, speech = (sum(map(sounds.voiced, some)) for some in (good, pieces))
+        if used < total / 5 and explained <= speech / 5:
+            advice = "Check the pair, and that the speech has pauses"
+            if heard := " ".join(piece.heard for piece in pieces if piece.heard):
+                advice = (
+                    f"Check the pair and language=, or use a larger model. Heard: {_quote(heard)}"
+                )
+            raise DataError(
+                f"{name} seems to be for another recording than {row['audio']}: only "
+                f"{used / total:.0%} of it fits. {advice}."
+            )
+
+    if isinstance(words, Script):
+        # Phrases are heard one by one, so that a fault costs little, and are joined afterwards.
+        phrases = hear(cutting.cut_in_pauses(sounds, 0, longest, pause=0.35))
+        pieces, unread = match(words, sounds, phrases)
+        if len(phrases) > 30:  # enough to tell, and a second hearing would take long
+            check_fit(pieces, len(words.letters))
+        if any(piece.fault for piece in pieces):
+            pieces, unread = match(words, sounds, hear(_split_faulty(phrases, pieces)))
+        check_fit(pieces, len(words.letters))
+        return cutting.group(sounds, pieces, shortest, longest), unread
+
+    cues = [cue for cue in words or () if row["whole"] or row["start"] <= cue.start < row["end"]]
+    if words:
+        pieces, unread = place_cues(sounds, cues)
+    else:
+        pieces, unread = cutting.cut_in_pauses(sounds, shortest, longest, pause=0.5), []
+    hear(pieces)
+    for piece, room in zip(pieces, measure_room(sounds, pieces)):
+        if not piece.text.strip() and piece.heard is not None:
+            piece.text = piece.heard + " "
+            if not letters(re.sub(r"\[.*?\]|\(.*?\)|\*.*?\*", "", piece.heard)):  # "[Music]"
+                piece.fault = "no speech", "no words were heard."
+        if piece.text.strip() and not piece.fault:
+            piece.fault = judge(piece, room, limit=0.4)
+    if words:
+        check_fit(pieces, sum(len(letters(cue.text)) for cue in cues))
+        ends, met = (sum(cutting.break_after(x.text) > 0 for x in some) for some in (cues, pieces))
+        if recognize is None and ends >= 8 and met < 0.75 * ends:  # as many as by chance
+            warnings.warn(
+                f"Only {met} of the {ends} phrases in {name} end at a pause of {row['audio']}. It "
+                "may be out of step, or for another recording. Give asr= to check its words.",
+                stacklevel=3,
+            )
+        pieces = cutting.group(sounds, pieces, shortest, longest)
+    return pieces, unread
+
+
+def _split_faulty(phrases: list[Piece], matched: list[Piece]) -> list[Piece]:
+    """Cut the phrases that did not match at all their pauses, since a part of each may be sound."""
+    faulty = {i for piece in matched if piece.fault for i in range(piece.first, piece.stop)}
+    parts = []
+    for phrase in phrases:
+        if phrase.first in faulty and phrase.stop - phrase.first > 1:
+            parts += [Piece(i, i + 1) for i in range(phrase.first, phrase.stop)]
+        else:
+            parts.append(phrase)
+    return parts
+
+
+def _quote(text: str) -> str:
+    text = " ".join(text.split())
+    return repr(text if len(text) <= 200 else f"{text[:140]} … {text[-57:]}")
+
+
+def _name(row: Row, start: float, end: float) -> str:
+    """Return an id with both times, so that a review's decision never meets another cut."""
+    return f"{row['id']}_{round(start * 1000):08d}_{round(end * 1000):08d}"
+
+
+def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
+    start, end = sounds.span(piece)
+    share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard)
+    text = " ".join(piece.text.split())
+    return dict(row, id=_name(row, start, end), text=text, start=start, end=end, mismatch=share)
+
+
+def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
+    losses = [
+        (cue.start, cue.start, "unread text", f"nothing was heard of {_quote(cue.text)}.")
+        for cue in unread
+    ]
+    for piece in pieces:
+        if piece.fault:
+            quotes = {"Text": piece.text.strip(), "Heard": piece.heard}
+            told = "".join(f" {key}: {_quote(v)}" for key, v in quotes.items() if v)
+            losses.append((*sounds.span(piece), piece.fault[0], piece.fault[1] + told))
+    for start, end in zip([row["start"], *sounds.ends], [*sounds.starts, row["end"]]):
+        if end - start > cutting.MAX_PAUSE or not pieces:
+            losses.append((float(start), float(end), "no speech", "silence, or a steady sound."))
+    skipped = []
+    for start, end, kind, why in sorted(losses):
+        id = _name(row, start, end)
+        message = f"{start:.2f} to {end:.2f} s: {why}"
+        skipped.append(Skipped(id, kind, row["audio"], None, message, start, end))
+    return skipped
