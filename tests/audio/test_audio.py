@@ -57,7 +57,7 @@ def refusal(source, **times):
 def test_every_depth_gives_the_tone(save, format, subtype, step):
     source = save(encode(tone(), format=format, subtype=subtype), f"a.{format.lower()}")
     wave, rate = audio.load(source)
-    assert (wave.dtype, rate, audio.measure(source)) == (np.float32, 22050, (22050, 22050, 1))
+    assert (wave.dtype, rate, audio.read_header(source)) == (np.float32, 22050, (22050, 22050, 1))
     np.testing.assert_allclose(wave, tone(), atol=step)
 
 
@@ -105,7 +105,7 @@ def test_half_a_file_is_never_read_as_a_clip(save, format):
 def test_a_streamed_wav_gives_the_bytes_present(save, size):
     data = encode(tone())
     source = save(data[:40] + size.to_bytes(4, "little") + data[44:])
-    assert audio.decode(source).streamed and audio.measure(source) == (22050, 22050, 1)
+    assert audio.decode(source).streamed and audio.read_header(source) == (22050, 22050, 1)
     np.testing.assert_allclose(audio.load(source)[0], tone(), atol=1e-4)
     assert not audio.decode(save(data)).streamed
 
@@ -184,7 +184,7 @@ def test_one_channel_of_a_recording(save, format):
         side = f"{source}#channel={channel}"
         np.testing.assert_array_equal(audio.load(side)[0], both[:, channel])
         np.testing.assert_array_equal(audio.load(side, start=0.2)[0], both[4410:, channel])
-        assert (audio.measure(side), audio.source_file(side)) == ((22050, 22050, 1), source)
+        assert (audio.read_header(side), audio.source_file(side)) == ((22050, 22050, 1), source)
     assert "it has 2, counted from 0" in str(refusal(f"{source}#channel=2"))
 
 
@@ -201,7 +201,7 @@ def test_real_containers_hold_the_same_reading_as_the_mp3(data, save, ending):
     pytest.importorskip("av")
     source = save((data / "containers" / f"p001.{ending}").read_bytes(), "misnamed.wav")
     wave, rate = audio.load(source)
-    assert audio.measure(source) == (len(wave), 44100, 2) and not audio.decode(source).streamed
+    assert audio.read_header(source) == (len(wave), 44100, 2) and not audio.decode(source).streamed
     assert len(wave) / rate == pytest.approx(9.013, abs=0.05)
     ours, theirs = wave[44100:88200], soundfile.read(data / "containers/p001.mp3")[0].mean(1)
     gain = np.correlate(theirs[41000:91300], ours).max() / np.dot(ours, ours)  # at the best lag

@@ -17,7 +17,7 @@ import soundfile
 import ttskit as tk
 from tests.audio.test_audio import encode, refusal, tone
 from ttskit import DataError, audio
-from ttskit.audio import decoders, tars
+from ttskit.audio import decoders, decoding, tars
 from ttskit.audio.clips import map_clips
 
 RATE = 16000
@@ -54,7 +54,7 @@ def decoded(monkeypatch):
 
 @pytest.mark.parametrize("format, subtype", KINDS)
 def test_segments_and_blocks_equal_a_whole_decode(tmp_path, capfd, monkeypatch, format, subtype):
-    monkeypatch.setattr(audio, "_BLOCK", 10_000)
+    monkeypatch.setattr(decoding, "_BLOCK", 10_000)
     source = record(tmp_path / "a", format=format, subtype=subtype)
     whole = audio.decode(source).samples
     np.testing.assert_array_equal(np.concatenate([b.samples for b in audio.stream(source)]), whole)
@@ -77,7 +77,7 @@ def test_shuffled_overlapping_segments_cost_one_pass(tmp_path, decoded, workers)
 
 
 def test_a_later_call_goes_on_from_the_last_until_the_file_changes(tmp_path, decoded, monkeypatch):
-    monkeypatch.setattr(audio, "_WORTH_KEEPING", 1)
+    monkeypatch.setattr(decoding, "_WORTH_KEEPING", 1)
     source = record(tmp_path / "a.mp3")
     samples_of([(source, 0, 2), (source, 2, 4)])
     samples_of([(source, 3, 6)])
@@ -92,8 +92,8 @@ def test_a_later_call_goes_on_from_the_last_until_the_file_changes(tmp_path, dec
 
 @pytest.mark.parametrize("format, subtype", KINDS[3:6])
 def test_one_far_segment_is_reached_by_a_jump(tmp_path, decoded, monkeypatch, format, subtype):
-    monkeypatch.setattr(audio, "_FAR", 1)
-    monkeypatch.setattr(audio, "_RUN_UP", 3 * RATE)
+    monkeypatch.setattr(decoding, "_FAR", 1)
+    monkeypatch.setattr(decoding, "_RUN_UP", 3 * RATE)
     source = record(tmp_path / "a", format=format, subtype=subtype)
     whole = audio.load(source)[0]
     decoded.clear()
@@ -103,7 +103,7 @@ def test_one_far_segment_is_reached_by_a_jump(tmp_path, decoded, monkeypatch, fo
 
 
 def test_a_long_recording_is_never_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(audio, "_BLOCK", 10_000)
+    monkeypatch.setattr(decoding, "_BLOCK", 10_000)
     source = record(tmp_path / "a.mp3", 60, rate=8000)
     spans = [(source, start, start + 1) for start in range(59, 19, -1)]
     tracemalloc.start()
@@ -204,9 +204,9 @@ def test_each_shard_is_read_in_its_order(tmp_path):
 
 def test_another_process_reads_a_member(tmp_path):
     tar = pack(tmp_path / "a.tar", {"a.wav": encode(tone())})
-    program = "import sys; from ttskit import audio; print(audio.measure(sys.argv[1]))"
+    program = "import sys; from ttskit import audio; print(*audio.read_header(sys.argv[1]))"
     output = subprocess.check_output([sys.executable, "-c", program, f"{tar}#a.wav"], text=True)
-    assert output.strip() == "(22050, 22050, 1)"
+    assert output.strip() == "22050 22050 1"
 
 
 def test_prepare_audit_and_export_take_one_pass_over_a_recording_in_a_tar(tmp_path, decoded):
