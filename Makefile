@@ -7,7 +7,7 @@ NBVAL := --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitize.cf
 # Only the modules in use get compiled, on their first import, which is quicker than pip doing all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lab notebooks bench stress extras
+.PHONY: demo test quick lab notebooks bench stress extras
 
 demo: .venv/.base  ## CORPUS=path takes your own corpus
 	$(BIN)/ttskit demo $(if $(CORPUS),"$(CORPUS)")
@@ -18,6 +18,10 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(PYTEST) --dist worksteal
 	TQDM_DISABLE=1 $(PYTEST) --dist loadscope $(NBVAL) notebooks
+
+quick: .venv/.test  ## for use while editing
+	$(BIN)/ruff check .
+	$(PYTEST) --dist worksteal -q -m "not slow"
 
 lab: .venv/.base
 	$(BIN)/ttskit lab notebooks

@@ -9,6 +9,8 @@ import pytest
 
 from benchmarks.harness import PARTS, is_optional
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("part", PARTS)
 def test_each_part_imports(part):

@@ -7,6 +7,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 import ttskit as tk
 from ttskit.quality import Finding, Report
 from ttskit.text import Tokenizer
@@ -60,11 +62,12 @@ def test_every_public_name_is_documented():
     assert names - set(re.findall(r"\w+", page)) == set()
 
 
+@pytest.mark.slow
 def test_batches_need_only_torch_numpy_and_pyarrow(tmp_path):
     program = f"""
 import sys
 heavy = "soundfile soxr matplotlib ipywidgets IPython tqdm anyascii platformdirs transformers"
-heavy += " rapidfuzz"
+heavy += " rapidfuzz langcodes praatio xxhash unicode_rbnf"
 sys.modules.update(dict.fromkeys(heavy.split()))  # importing any of them now fails
 import ttskit as tk
 store = tk.write_store({str(tmp_path)!r}, [dict(tokens=[1, 2])])

@@ -5,12 +5,11 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-
-from ttskit.summaries import literal
 
 Device = torch.device | str | int
 
@@ -82,45 +81,16 @@ def map_ahead(
         yield running.popleft().result()
 
 
-class _NoBar:
-    def update(self, count: int = 1) -> None:
-        pass
-
-    def __enter__(self) -> "_NoBar":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-
 def progress(label: str, total: int | None) -> Any:
-    """Return a bar, for `with`, that shows in a terminal or a notebook and stays out of logs."""
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-    watched = shell is not None or (sys.stderr is not None and sys.stderr.isatty())
-    if not watched or total == 0 or os.environ.get("TQDM_DISABLE"):
-        return _NoBar()
+    """Return a tqdm bar, for `with`, that shows in a terminal or a notebook but not in logs."""
+    notebook = "ipykernel" in sys.modules
+    if total == 0 or not (notebook or (sys.stderr and sys.stderr.isatty())):
+        # A training job must run without tqdm.
+        return nullcontext(SimpleNamespace(update=lambda count=1: None))
     from tqdm import tqdm
 
     class Bar(tqdm):
         monitor_interval = 0  # tqdm's monitor thread would outlive the bar
 
-    class CellBar(Bar):
-        """HTML that ends empty. A widget would stay in the saved notebook, and reopen broken."""
-
-        handle: Any = None
-
-        def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            from IPython.display import display
-
-            value = f'value="{self.n}" max="{total}"' if total else ""
-            html = f'<progress class="progress" {value}></progress> {literal(self)}'
-            bundle = {} if msg == "" else {"text/html": html}
-            if self.handle is None:
-                self.handle = display(bundle, raw=True, display_id=True)
-            else:
-                self.handle.update(bundle, raw=True)
-
-    if not hasattr(shell, "kernel"):
-        return Bar(desc=label, total=total, unit=" items", leave=False)
-    words = "{desc}: {n:,} of {total:,}, {remaining} left" if total else "{desc}"
-    return CellBar(desc=label, total=total, leave=False, bar_format=words)
+    # Text, since a widget would reopen broken. Jupyter shows the standard error in red.
+    return Bar(desc=label, total=total, leave=False, file=sys.stdout if notebook else sys.stderr)

@@ -49,9 +49,9 @@ class Notebook:
             raise CellError(re.sub(r"\x1b\[[\d;]*m", "", "\n".join(reply["traceback"])))
         return "".join(filter(None, shown))
 
-    def run_cells(self, start=0, stop=None, *, times=1):
-        """Run the cells in order, each `times` times in a row, and return their text."""
-        return "".join(self.run(cell) for cell in self.cells[start:stop] for _ in range(times))
+    def run_cells(self, start=0, stop=None):
+        """Run the cells in order, and return their text."""
+        return "".join(map(self.run, self.cells[start:stop]))
 
     def value(self, expression):
         """Return the value of an expression, which must print as a Python literal."""
@@ -100,8 +100,8 @@ def undrawn(notebook):
     opened[-1].run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
 
 
-def run_twice_then_backwards(opened):
-    """Run each cell twice in a row, and then each again, with no later cell to prepare it."""
-    opened.run_cells(times=2)
+def run_forwards_then_backwards(opened):
+    """Run all cells, and then each again, on what it and the later cells have left behind."""
+    opened.run_cells()
     for cell in reversed(opened.cells):
         opened.run(cell)

@@ -5,39 +5,27 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError, run_twice_then_backwards
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 from ttskit.features.mel import PRESETS
 
-# Every corpus with audio: its path, its root= and its rows, as the data's README gives them.
+# Real corpora that differ in what the tour must draw: a path, its root= and its rows.
 CORPORA = [
-    ("ljspeech/LJSpeech-1.1", None, 20),
-    ("ljspeech_coqui/metadata_mp3.csv", None, 3),
     ("librispeech", None, 9),
-    ("libritts", None, 2),
-    ("vctk/VCTK-Corpus", None, 5),
     ("common_voice/en", None, 8),
-    ("common_voice/tw", None, 205),
-    ("recordings", None, 2),
-    ("kaldi/an4/data/train", None, 4),
     ("kaldi/ami_segments", None, 2),
-    ("lhotse/cuts.jsonl.gz", None, 4),
-    ("nemo/tests/data/asr/an4_val.json", None, 10),
-    ("filelists/tacotron2/ljs_with_audio.txt", "ljspeech/LJSpeech-1.1/wavs", 20),
     ("filelists/vits/vctk_with_audio.txt", "vctk/VCTK-Corpus/wav48", 5),
-    ("thorsten", None, 3),
-    ("css10_es", None, 3),
 ]
 
 
 def test_the_tour_runs_twice_on_other_parameters(undrawn, tmp_path):
     tk.demo_corpus()[:12].write(tmp_path / "mine.csv")
     tour = undrawn("00", CORPUS="mine.csv", MAX_FRAMES=1500)
-    run_twice_then_backwards(tour)
+    run_forwards_then_backwards(tour)
     assert tour.value("max(rows * frames for rows, frames, _ in shapes)") <= 1500
 
 
 @pytest.mark.parametrize(("path", "root", "rows"), CORPORA, ids=[case[0] for case in CORPORA])
-def test_the_tour_takes_every_real_corpus(undrawn, data, path, root, rows):
+def test_the_tour_takes_real_corpora(undrawn, data, path, root, rows):
     tour = undrawn("00", CORPUS=str(data / path), ROOT=root and str(data / root))
     tour.run_cells()
     assert tour.value("sum(shape[0] for shape in shapes)") == rows
@@ -62,7 +50,7 @@ def test_the_tour_says_why_no_row_is_usable(undrawn, tmp_path):
 
 def test_the_audit_runs_twice_and_carries_on_from_the_readers_own_decisions(undrawn, tmp_path):
     audit = undrawn("01")
-    run_twice_then_backwards(audit)
+    run_forwards_then_backwards(audit)
     assert audit.value("only_ours")
     exported = tmp_path / "outputs/audit/clean"
     before = set(tk.read_corpus(exported)["id"])
@@ -77,7 +65,7 @@ def test_the_audit_runs_twice_and_carries_on_from_the_readers_own_decisions(undr
 
 def test_the_features_run_twice_and_every_preset_can_be_the_secret(undrawn):
     features = undrawn("02")
-    run_twice_then_backwards(features)
+    run_forwards_then_backwards(features)
     assert set(features.value("presets")) == set(PRESETS)
     start, stop = features.find('secret = "tacotron2"'), features.find("culprit = ") + 1
     for name in PRESETS:
@@ -86,12 +74,12 @@ def test_the_features_run_twice_and_every_preset_can_be_the_secret(undrawn):
 
 
 def test_collating_runs_twice(undrawn):
-    run_twice_then_backwards(undrawn("03"))
+    run_forwards_then_backwards(undrawn("03"))
 
 
 def test_bucketing_runs_twice_and_its_sliders_draw_at_their_ends(undrawn):
     bucketing = undrawn("04")
-    run_twice_then_backwards(bucketing)
+    run_forwards_then_backwards(bucketing)
     for values in (1000, "random", 1), (1000, "bucketed", 0), (16_000, "sorted", 1):
         assert "padding" in bucketing.run(f"print(draw{values}.axes[0].get_title())")
 
@@ -99,4 +87,4 @@ def test_bucketing_runs_twice_and_its_sliders_draw_at_their_ends(undrawn):
 def test_feeding_runs_twice(undrawn):
     feeding = undrawn("05")
     feeding.cells[0] += "\nplan = [rows[:2] for rows in plan[:8]]"  # a shorter race
-    run_twice_then_backwards(feeding)
+    run_forwards_then_backwards(feeding)

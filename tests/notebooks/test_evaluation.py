@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError, run_twice_then_backwards
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 from tests.notebooks.test_voice import rough  # noqa: F401
 
 ANSWER = "[b.click() for b in test.widget.children[3].children[::3]]"  # "A is better", "Next"
@@ -26,7 +26,7 @@ def until_the_test(opened):
 
 def test_it_runs_twice_keeps_its_answers_and_takes_a_checkpoint_beside_a_folder(rough, tmp_path):
     opened = rough("11", STEPS=10, SENTENCES=2)
-    run_twice_then_backwards(opened)
+    run_forwards_then_backwards(opened)
     opened.run(ANSWER)
     until_the_test(opened)  # trains again
     assert opened.value("str(test)") == "Listening test: 1 of 2 sentences answered."

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.notebooks.conftest import run_twice_then_backwards
+from tests.notebooks.conftest import run_forwards_then_backwards
 
 SHORT = {"STRENGTHS": [0.0, 1.0], "SEEDS": [0, 1], "STEPS": 3}
 
@@ -39,7 +39,7 @@ def test_other_parameters_leave_a_record_in_a_named_folder(undrawn, tmp_path, ch
 
 def test_each_run_adds_a_record_and_the_error_bars_follow_from_it(undrawn, tmp_path):
     experiment = undrawn("09", **SHORT, OUT="my results")
-    run_twice_then_backwards(experiment)
+    run_forwards_then_backwards(experiment)
     first, *others = records(tmp_path / "my results")
     assert others == [first, first]
 

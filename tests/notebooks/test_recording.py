@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError, run_twice_then_backwards
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 from tests.support import need_model
 
 
@@ -22,7 +22,7 @@ def exported(folder, name):
 
 def test_the_demo_runs_twice_and_the_export_follows_the_review(undrawn, tmp_path):
     recording = undrawn("10")
-    run_twice_then_backwards(recording)
+    run_forwards_then_backwards(recording)
     spoken = list(tk.demo_corpus(held_out=True)["text"])
     assert exported(tmp_path, "demo") == spoken[1:40]  # the first has no subtitle
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError, run_twice_then_backwards
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 from tests.support import need_model
 
 SHORTER_FIT = "\nframes = frames[::4]"
@@ -14,7 +14,7 @@ SHORTER_FIT = "\nframes = frames[::4]"
 def test_tokens_run_twice_and_the_dataset_outlives_its_cell(undrawn):
     tokens = undrawn("07", CODEBOOKS=3, CLIPS=6)
     tokens.cells[1] += SHORTER_FIT
-    run_twice_then_backwards(tokens)
+    run_forwards_then_backwards(tokens)
     frames = [int(seconds * 22_050 + 0.5) // 256 for seconds in tk.demo_corpus()[:6]["seconds"]]
     assert tokens.value("[tuple(item['codes'].shape) for item in dataset]") == [
         (count, 3) for count in frames
@@ -42,7 +42,7 @@ def test_tokens_take_a_real_codec(undrawn):
 
 def test_the_language_model_runs_twice_and_any_exercise_runs_after_all(undrawn, tmp_path):
     lm = undrawn("08", STEPS=30, MAX_TOKENS=400)
-    run_twice_then_backwards(lm)  # which goes back through the solutions first
+    run_forwards_then_backwards(lm)  # which goes back through the solutions first
     assert lm.value("[step for step, *_ in curve]") == [0, 25, 30]
     lines = (tmp_path / "outputs/language_model/val.txt").read_text(encoding="utf-8").splitlines()
     assert lines == [text.lower() for text in tk.demo_corpus(held_out=True)["text"]]

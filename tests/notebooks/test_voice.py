@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 import ttskit as tk
-from tests.notebooks.conftest import CellError, run_twice_then_backwards
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 
 ESPEAK = find_spec("phonemizer") and find_spec("espeakng_loader")
 LOOP, BOX = "Stopped. Run this cell again", "ipywidgets.Combobox"
@@ -57,7 +57,7 @@ def typed(voice, text):
 
 def test_every_cell_runs_twice_and_a_new_folder_is_made(rough, tmp_path):
     voice = rough("06", STEPS=10, FOLDER="my voices/first")
-    run_twice_then_backwards(voice)
+    run_forwards_then_backwards(voice)
     assert len(list(tmp_path.glob("my voices/first/demo_*/voice.pt"))) == 1
     assert voice.value("len(history['train'])") == 10
 
