@@ -15,6 +15,7 @@ import pyarrow as pa
 from filelock import Timeout
 
 from ttskit import audio
+from ttskit.audio import levels
 from ttskit.audio.clips import map_clips
 from ttskit.corpus.formats import speakers
 from ttskit.corpus.formats.trainers import TRAINERS, find_misfits, render
@@ -55,22 +56,6 @@ def _file_name(id: str) -> str:
 
     plain = re.sub(r"[^\w-]", "_", anyascii(name))[:100]
     return f"{plain}-{hashlib.sha256(id.encode()).hexdigest()[:8]}.wav"
-
-
-def _finish(
-    wave: np.ndarray, rate: int, trim_db: float | None, level_db: float | None
-) -> np.ndarray:
-    """Return a wave without its quiet ends, with its speech at a level."""
-    power, hop = audio.frame_power(wave, rate)
-    if not power.any():
-        return wave
-    if trim_db is not None:
-        loud = np.flatnonzero(power >= power.max() * 10 ** (-abs(trim_db) / 10))
-        wave = wave[max(loud[0] - 5, 0) * hop : (loud[-1] + 6) * hop]  # with 50 ms to spare
-    if level_db is not None:
-        speech = power[power >= power.max() / 1e4].mean()  # pauses do not count
-        wave = wave * (10 ** (level_db / 20) / np.sqrt(speech))
-    return wave
 
 
 @contextlib.contextmanager
@@ -175,7 +160,9 @@ def _write_wavs(
         wave, found = clip.mono(), clip.rate
         if found != rate and not sample_rate:
             raise DataError(f"it is at {found} Hz, not {rate}. Pass sample_rate=.")
-        wave = _finish(audio.resample(wave, found, rate), rate, trim_db, level_db)
+        wave = audio.resample(wave, found, rate)
+        wave = wave if trim_db is None else levels.trim(wave, rate, trim_db)
+        wave = wave if level_db is None else levels.set_level(wave, rate, level_db)
         peak = float(np.abs(wave).max(initial=1))
         samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
         soundfile.write(data := io.BytesIO(), samples, rate, "PCM_16", format="WAV")
