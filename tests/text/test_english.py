@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ttskit as tk
-from ttskit.text import split_text
 from ttskit.text.english import (
     SYMBOLS,
     _convert_to_ascii,
@@ -201,4 +200,4 @@ def test_any_text_gives_ids_or_a_data_error(text):
 @pytest.mark.parametrize("piece", ["9", "1.", "$", "$.", "{", "{a}", ",", " ", "1,"])
 def test_long_runs_are_read_to_their_end(piece):
     assert original(piece * 30_000 + " 1 end").endswith("one end")
-    assert split_text(ENGLISH, piece * 30_000 + " 1 end")[-7:] == list("one end")
+    assert ENGLISH.split(piece * 30_000 + " 1 end")[-7:] == list("one end")

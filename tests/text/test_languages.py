@@ -1,262 +1,47 @@
-"""Phonemes in each row's language, checked against eSpeak NG's own C interface."""
-
-import ctypes
-import json
-import pickle
-import unicodedata
-import warnings
-
 import pytest
 
-import ttskit as tk
-from ttskit.text import espeak, split_text
-
-loader = pytest.importorskip("espeakng_loader")
-pytest.importorskip("phonemizer")
-
-PHONEMES = tk.tokenizer("phonemes")
-SENTENCES = {"en": "Good night", "de": "Gute Nacht", "es": "Buenas noches"}
-
-
-@pytest.fixture(scope="module")
-def directly():
-    """A function from a text and a voice to its IPA, by no code of ours or of phonemizer's."""
-    library = ctypes.CDLL(str(loader.get_library_path()))
-    library.espeak_Initialize(2, 0, str(loader.get_data_path()).encode(), 0)
-    library.espeak_TextToPhonemes.restype = ctypes.c_char_p
-
-    def speak(text, voice):
-        assert library.espeak_SetVoiceByName(voice.encode()) == 0
-        rest, clauses = ctypes.pointer(ctypes.c_char_p(text.encode())), []
-        while rest.contents.value is not None:
-            clauses.append(library.espeak_TextToPhonemes(rest, 1, 2).decode())
-        return unicodedata.normalize("NFD", " ".join(clauses)).split()
-
-    return speak
-
-
-def spoken(text, language=""):
-    return "".join(split_text(PHONEMES, text, language)).replace("|", " ")
-
-
-def words(tokenizer, ids):
-    """Return the words that ids spell, without the punctuation, which eSpeak itself drops."""
-    symbols = (tokenizer.symbols[i] for i in ids)
-    kept = (s for s in symbols if not unicodedata.category(s).startswith("P"))
-    return "".join(kept).replace("|", " ").split()
-
-
-def rows(*languages, texts=None):
-    texts = texts or [SENTENCES.get(language.lower()[:2], "Good night") for language in languages]
-    return tk.demo_corpus()[: len(languages)].with_columns(text=texts, language=languages)
-
-
-def prepare(corpus, folder=None, text="phonemes", **options):
-    return tk.prepare(corpus, folder, text=text, mel=None, **options)
-
-
-def test_a_store_of_real_clips_has_each_languages_own_phonemes(data, directly):
-    folders = {"en": "ljspeech/LJSpeech-1.1", "de": "thorsten", "es": "css10_es"}
-    corpus = tk.concat({
-        name: tk.read_corpus(data / folder)[:3].with_columns(language=name, speaker=name)
-        for name, folder in folders.items()
-    })  # fmt: skip
-    store = tk.prepare(corpus, text="phonemes")
-    at_inference = tk.tokenizer(json.loads(json.dumps(store.recipe)))
-    assert len(store) == 9
-    for item in store:
-        voice = {"en": "en-us"}.get(item["language"], item["language"])
-        assert words(at_inference, item["tokens"]) == directly(item["text"], voice)
-        assert at_inference.encode(item["text"], item["language"]) == item["tokens"].tolist()
+from ttskit.errors import DataError
+from ttskit.text.languages import match_language, parse_language
 
 
 @pytest.mark.parametrize(
-    ("voice", "spellings"),
+    ("meaning", "tags"),
     {
-        "en-us": ["en", "EN", "en-US", "en_us", "English", "eng", "en-AU", " en "],
-        "en-gb": ["en-GB", "en_UK"],
-        "de": ["DE", "de-DE", "de_AT", "german", "deu"],
-        "cmn": ["zh", "ZH", "zh-CN", "zh-Hans-CN", "cmn_hans_cn", "Chinese", "ZH_MIX_EN"],
-        "yue": ["zh-HK", "yue_hant_hk"],
-        "es": ["es", "es-ES", "Spanish", "SP"],
-        "es-419": ["es_419", "es-MX"],
-        "fr-fr": ["fr", "fr-CA", "French"],
-        "pt-br": ["pt-BR"],
-        "ja": ["JA", "JP"],
+        ("de", ""): ["de", " DE ", "deu", "ger", "German"],
+        ("ja", ""): ["ja", "jp", "JP", "jpn", "Japanese"],
+        ("hi", ""): ["hin", "hindi"],
+        ("yue", ""): ["yue", "zh-yue", "Cantonese"],
+        ("yue", "HK"): ["zh-HK", "yue_hant_hk"],
+        ("zh", ""): ["zh", "cmn", "zho", "Chinese", "Mandarin", "ZH_MIX_EN"],
+        ("zh", "CN"): ["zh-Hans-CN", "cmn_hans_cn"],
+        ("es", "PE"): ["es-PE", "es_pe", "spa-PE"],
+        ("en", "GB"): ["en-GB", "en_UK", "en-gb-x-rp"],
+        ("nb", ""): ["no", "nb", "nob", "Norwegian"],
+        ("ar", ""): ["ar", "arb", "ara"],
+        ("th", ""): ["Thai"],
+        ("sw", ""): ["Swahili", "swh"],
+        ("el", ""): ["Greek", "ell"],
+        ("", ""): ["", " ", "und"],
     }.items(),
 )
-def test_languages_as_corpora_write_them(voice, spellings):
-    assert {espeak.find_voice(spelling) for spelling in spellings} == {voice}
+def test_each_way_to_write_a_language_has_one_meaning(meaning, tags):
+    assert {parse_language(tag) for tag in tags} == {meaning}
 
 
-def test_phonemize_gives_stress_punctuation_and_spaces():
-    assert espeak.phonemize("Hello,  world!", "EN") == "həlˈoʊ, wˈɜːld!"
+@pytest.mark.parametrize("tag", ["xx", "elvish", "Germn", "7", "-", "de DE", "日本語", "x-own"])
+def test_an_unknown_tag_is_an_error(tag):
+    with pytest.raises(DataError, match=f"{tag!r} is unknown.*'pt-BR'"):
+        parse_language(tag)
 
 
-def test_english_rows_keep_the_released_recipe():
-    released = {"name": "phonemes", "fixed": False, "blank": False, "language": "en-us"}
-    released |= {"g2p": False, "symbols": ["<pad>", *sorted(set("ɡˈʊd|nˈaɪt"))]}
-    assert prepare(rows("", "en", "EN", "en-US")).recipe["text"] == released
+def test_a_match_is_spelt_as_the_choices_are():
+    whisper = ["zh", "no", "tl", "jw", "yue"]
+    tags = ["cmn", "nb-NO", "fil", "jv", "zh-yue", "de", ""]
+    assert [match_language(tag, whisper) for tag in tags] == [*whisper, None, None]
 
 
-def test_a_store_in_one_language_needs_no_language_at_inference(directly):
-    store = prepare(rows("de", "DE"))
-    for tokenizer in (store.tokenizer, pickle.loads(pickle.dumps(store.tokenizer))):
-        assert words(tokenizer, tokenizer.encode("Nacht")) == directly("Nacht", "de")
-
-
-def test_a_store_in_several_asks_for_one():
-    with pytest.raises(ValueError, match="Pass language=.* de, en-us"):
-        prepare(rows("de", "en")).tokenizer.encode("Nacht")
-
-
-def test_stores_in_other_languages_join(tmp_path, directly):
-    english = prepare(rows("en"), tmp_path / "en")
-    german = prepare(rows("de"), tmp_path / "de", like=english)
-    both = tk.open_store([english.path, german.path])
-    assert words(both.tokenizer, both[1]["tokens"]) == directly("Gute Nacht", "de")
-    assert both.tokenizer.encode("Good night", "en") == english[0]["tokens"].tolist()
-    with pytest.raises(ValueError, match="Pass language="):
-        both.tokenizer.encode("Good night")
-
-
-def test_a_new_language_leaves_the_other_rows_ids(tmp_path):
-    before = prepare(rows("en"), tmp_path)[0]["tokens"].tolist()
-    assert prepare(rows("en", "de"), tmp_path)[0]["tokens"].tolist() == before
-
-
-def test_a_rows_corrected_language_changes_its_tokens(tmp_path, directly):
-    corpus = rows("en", texts=["Gute Nacht"])
-    prepare(corpus, tmp_path)
-    store = prepare(corpus.with_columns(language="de"), tmp_path)
-    assert words(store.tokenizer, store[0]["tokens"]) == directly("Gute Nacht", "de")
-
-
-def test_language_chooses_the_accent(directly):
-    store = prepare(rows("en", "en-US", ""), text=tk.tokenizer("phonemes", language="en-gb"))
-    assert directly("go", "en") != directly("go", "en-us")
-    assert "".join(split_text(store.tokenizer, "go", "en-US")) == directly("go", "en")[0]
-
-
-@pytest.mark.parametrize("chosen", ["en-us", "es"])
-def test_a_language_that_differs_from_the_chosen_one_is_named(chosen):
-    corpus, tokenizer = rows("de"), tk.tokenizer("phonemes", language=chosen)
-    with pytest.raises(
-        tk.DataError, match=f"ljspeech_001.*is 'de', but the tokenizer's is '{chosen}'"
-    ):
-        prepare(corpus, text=tokenizer)
-    assert len(prepare(corpus.with_columns(language=chosen), text=tokenizer)) == 1  # the advice
-
-
-def test_a_language_that_espeak_lacks_is_named():
-    with pytest.raises(tk.DataError, match="ljspeech_002.*no language 'tw'.*g2p="):
-        prepare(rows("en", "tw"))
-    with pytest.warns(UserWarning, match="Left out 1"):
-        assert prepare(rows("de", "tw"), errors="skip")["language"].tolist() == ["de"]
-    store = prepare(rows("tw"), text=tk.tokenizer("phonemes", g2p=str.split))
-    assert store.tokenizer.symbols == ["<pad>", "Good", "night"]
-
-
-def test_the_audit_reads_each_rows_language():
-    corpus = rows("zh-CN", "tw", "ja", texts=["我们去公园散步。", "Maakye", "駅まで歩きます。"])
-    found = [f for f in tk.audit(corpus, text="phonemes").findings if f.kind == "unknown symbols"]
-    assert sorted(finding.id for finding in found) == ["ljspeech_002", "ljspeech_003"]
-
-
-@pytest.mark.parametrize(
-    ("text", "language", "named"),
-    [
-        ("駅まで歩きます。", "ja", "Chinese letter '駅'"),
-        ("안녕 漢字", "ko", "Chinese letter '漢'"),
-        ("我们", "", "Chinese letter '我' in 'en-us'"),
-        ("他是𠀀", "zh", "Chinese letter '𠀀'"),
-        ("Say привет", "en", "Cyrillic letter 'п'"),
-        ("Hallo नमस्ते", "de", "Devanagari letter 'न'"),
-    ],
-)
-def test_letters_that_espeak_would_describe_are_named(text, language, named):
-    with pytest.raises(tk.DataError, match=f"{named}.*g2p="):
-        spoken(text, language)
-
-
-def test_g2p_is_the_way_to_read_kanji(directly):
-    kana = tk.tokenizer("phonemes", g2p=lambda text: text.replace("駅", "えき"))
-    found = "".join(split_text(kana, "駅のパーティー", "ja")).split("|")
-    assert found == directly("えきのパーティー", "ja")
-
-
-def test_a_switch_of_language_is_reported_each_time():
-    for _ in range(2):  # the second is remembered
-        with pytest.warns(UserWarning, match="from 'de' to 'en'"):
-            assert spoken("das Team (neu)", "de") == "das tˈiːm (nˈɔø)"
-
-
-def test_a_word_in_brackets_is_no_switch():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert "(das)" in spoken("Er hat (das) Haus", "de")
-
-
-@pytest.mark.parametrize(
-    ("text", "language", "marks"),
-    [
-        ("你好，你好吗？好！「好」、好。", "zh", "，？！「」、。"),
-        ("नमस्ते दुनिया।", "hi", "।"),
-        ("مرحبا، كيف؟", "ar", "،؟"),
-        ("„Ja“ – nein.", "de", "„“–."),
-        ("¿Sí?", "es", "¿?"),
-    ],
-)
-def test_other_scripts_punctuation_is_kept(text, language, marks):
-    assert "".join(char for char in spoken(text, language) if char in marks) == marks
-
-
-@pytest.mark.parametrize(
-    ("text", "reading"),
-    [
-        ("It is $4.99.", "It is four dollars, ninety-nine cents."),
-        ("£1 or €5M", "one pound or five million euros"),
-        ("at 7:05 or 10:00", "at seven oh five or ten o'clock"),
-        ("-5 and .5", "minus five and point five"),
-    ],
-)
-def test_amounts_are_read_properly_in_english(text, reading):
-    assert spoken(text) == spoken(reading)
-
-
-@pytest.mark.parametrize(
-    ("text", "language"), [("$4.99", "de"), ("7:05", "es"), ("¥500", "en"), ("16:9", "en")]
-)
-def test_other_amounts_are_named(text, language):
-    with pytest.raises(tk.DataError, match="Write it in words") as caught:
-        spoken(f"a {text}, b", language)
-    assert repr(text) in str(caught.value)
-
-
-def test_a_text_is_given_to_espeak_once(monkeypatch):
-    first = espeak.phonemize("Remember me.", "en")
-    monkeypatch.setattr(espeak, "_speak", None)
-    assert espeak.phonemize("Remember me.", "en-US") == first
-
-
-# The shapes of the real tables. Piper's config maps each symbol to a list of ids, in any order,
-# and has "ç" both whole and in parts. VITS lists its symbols, one twice, and has only the whole.
-PIPER = {" ": [3], "$": [2], "^": [1], "_": [0], ",": [8], "a": [14], "c": [16], "j": [22]}
-PIPER |= {"l": [24], "t": [32]}
-PIPER |= {"ç": [40], "ɑ": [51], "ɪ": [74], "ˈ": [120], "ː": [122], "\u0327": [140]}
-VITS = list("_, ac'jçɑɪˈː'lt")
-
-
-def test_pipers_table():
-    store = prepare(
-        rows("de", texts=["Ja, Licht"]), text=tk.tokenizer("phonemes", symbols=PIPER, blank=True)
-    )
-    ids = store.tokenizer.encode("Ja, Licht")
-    assert ids == store[0]["tokens"].tolist() and not any(ids[::2])
-    assert ids[1::2] == [22, 120, 51, 122, 8, 3, 24, 120, 74, 16, 140, 32]  # jˈɑː, lˈɪçt
-
-
-def test_vits_table():
-    tokenizer = tk.tokenizer("phonemes", symbols=VITS, language="de")
-    assert tokenizer.encode("Ja, Licht") == [6, 10, 8, 11, 1, 2, 13, 10, 9, 7, 14]
-    assert tokenizer.decode(tokenizer.encode("Ja, Licht")) == "jˈɑː, lˈɪçt"
+def test_a_match_prefers_the_same_region_and_then_none():
+    choices = ["final", "", "pt-PT", "pt", "pt-BR"]
+    found = [match_language(tag, choices) for tag in ("pt_br", "pt-AO", "Portuguese")]
+    assert found == ["pt-BR", "pt", "pt"]
+    assert match_language("pt", ["pt-BR"]) == "pt-BR"

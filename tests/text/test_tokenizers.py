@@ -2,7 +2,6 @@ import json
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 import torch
@@ -10,30 +9,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ttskit as tk
-from ttskit.text import extend, inherit, split_text, to_recipe
 from ttskit.text.espeak import _list_voices, find_voice
 
 
 def learn(name, *texts, **options):
     fresh = tk.tokenizer(name, **options)
-    return extend(fresh, (symbol for text in texts for symbol in split_text(fresh, text)))
+    return fresh.extend(symbol for text in texts for symbol in fresh.split(text))
 
 
 def through_json(tokenizer, **options):
-    return tk.tokenizer(json.loads(json.dumps({"text": to_recipe(tokenizer)})), **options)
+    return tk.tokenizer(json.loads(json.dumps({"text": tokenizer.to_recipe()})), **options)
 
 
 def test_a_table_is_sorted_once_and_then_only_grows():
     first = learn("characters", "db")
     assert first.symbols == ["<pad>", "b", "d"]
-    later = extend(inherit(tk.tokenizer("characters"), to_recipe(first)), "dca")
+    later = tk.tokenizer("characters").inherit(first.to_recipe()).extend("dca")
     assert later.symbols == ["<pad>", "b", "d", "a", "c"]
     assert first.encode("bd") == later.encode("bd") == [1, 2]
 
 
 def test_a_fixed_table_never_changes():
     fixed = through_json(tk.tokenizer("characters", symbols="_ba"))
-    assert inherit(extend(fixed, "xyz"), {"symbols": list("_ab")}).symbols == list("_ba")
+    assert fixed.extend("xyz").inherit({"symbols": list("_ab")}).symbols == list("_ba")
 
 
 def test_an_unlearnt_table_says_so():
@@ -134,21 +132,17 @@ def espeak():
 def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
     corpus = tk.demo_corpus(held_out=True)
     with ThreadPoolExecutor(4) as pool:
-        found = list(
-            pool.map(
-                partial(split_text, tk.tokenizer("phonemes", language="en-gb")), corpus["text"]
-            )
-        )
+        found = list(pool.map(tk.tokenizer("phonemes", language="en-gb").split, corpus["text"]))
     assert found == [row.split() for row in corpus["phonemes"]]
 
 
 def test_phonemes_keep_their_language_in_the_recipe(espeak):
     german = through_json(learn("phonemes", "Ja, nein.", language="de"))
     assert german.decode(german.encode("Nein, ja.")) == "n ˈ a ɪ n , | j ˈ ɑ ː ."
-    with pytest.raises(ValueError, match="no language 'elvish'.*'de'"):
+    with pytest.raises(ValueError, match="'elvish' is unknown.*'de'"):
         tk.tokenizer("phonemes", language="elvish").encode("Hello.")
 
 
 def test_phonemes_lose_no_words_after_a_control_character(espeak):
-    split = partial(split_text, tk.tokenizer("phonemes"))
+    split = tk.tokenizer("phonemes").split
     assert split("one\x00two\nthree") == split("one two three")

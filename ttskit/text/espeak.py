@@ -4,24 +4,21 @@ import re
 import threading
 import unicodedata
 import warnings
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
 from ttskit.errors import DataError, require
+from ttskit.text.english import spell_amounts
+from ttskit.text.languages import parse_language
 
+WORD_GAP = "|"  # a space could not be a symbol in space-separated text
 _LOCK = threading.Lock()  # eSpeak keeps its state in globals
 _SWITCH = re.compile(r"\(([a-z]{2,3}(?:-[a-z0-9]+)*)\)")  # "(en)", where it changes language
 _MARKS = ';:,.!?¡¿—…"«»“”(){}[]„‹›。，、！？；：．｡､（）「」『』《》〈〉【】،؛؟۔।॥։።፣፤፧၊။'
 _MISREAD = re.compile(r"[$£€¥₹₩] ?\.?[0-9][0-9.,]*(?<![.,])|(?<![0-9])[0-9]+(?::[0-9]+)+")
 
-# Tags that eSpeak spells in another way. "jp", "kr" and "sp" are MeloTTS's and Bert-VITS2's.
-_ALIASES = {
-    "en": "en-us", "en-uk": "en-gb", "fr": "fr-fr", "zh": "cmn", "zh-hk": "yue", "no": "nb",
-    "es-mx": "es-419", "es-us": "es-419", "es-ar": "es-419", "es-co": "es-419", "es-cl": "es-419",
-    "jp": "ja", "kr": "ko", "sp": "es", "english": "en-us", "french": "fr-fr", "mandarin": "cmn",
-    "cantonese": "yue", "eng": "en-us", "deu": "de", "spa": "es", "fra": "fr-fr", "ita": "it",
-    "por": "pt", "nld": "nl", "pol": "pl", "rus": "ru", "jpn": "ja", "kor": "ko", "zho": "cmn",
-}  # fmt: skip
+_USUAL_VOICES = {"en": "en-us", "fr": "fr-fr", "zh": "cmn"}  # where that is not the bare code
 # The languages that read each script. Others say "Chinese letter", or spell words out.
 _READERS = {
     "Arabic": "ar fa ku sd ug ur", "Armenian": "hy hyw", "Bengali": "as bn bpy",
@@ -50,18 +47,33 @@ def phonemize(text: str, language: str) -> str:
     return spoken
 
 
+def split_phonemes(text: str, voice: str, table: Container[str] = ()) -> list[str]:
+    """Return a text's IPA as one code point a symbol, as Piper and VITS voices use it.
+
+    A model's own `table` may have a space between words, and "ç" whole rather than in two parts.
+    """
+    spoken = phonemize(spell_amounts(text) if voice.startswith("en") else text, voice)
+    if WORD_GAP in table or " " not in table:
+        spoken = spoken.replace(" ", WORD_GAP)
+    parts = unicodedata.normalize("NFD", spoken)
+    whole = not all(part in table for part in parts) and all(char in table for char in spoken)
+    return list(spoken if whole else parts)
+
+
 @lru_cache
 def find_voice(language: str) -> str:
-    """Return eSpeak's name for a language. A region that it lacks falls back to the language."""
+    """Return eSpeak's voice for a language, or its usual one if eSpeak lacks the region."""
     voices = _list_voices()
-    parts = re.split("[-_]", language.strip().lower())
-    for count in range(len(parts), 0, -1):
-        tag = "-".join(parts[:count])
-        if voice := _ALIASES.get(tag) or voices.get(tag):
-            return voice
+    if own := voices.get(language.strip().lower().replace("_", "-")):  # such as "en-gb-x-rp"
+        return own
+    code, region = parse_language(language)
+    if code == "es" and region not in ("", "ES", "GQ"):
+        region = "419"  # Latin America
+    if voice := voices.get(f"{code}-{region}".lower()) or voices.get(_USUAL_VOICES.get(code, code)):
+        return voice
     raise DataError(
-        f"eSpeak NG has no language {language!r}. Use a tag such as 'de' or 'pt-BR' if it is "
-        "misspelt. Otherwise use text='characters', or pass g2p= to the tokenizer."
+        f"eSpeak NG has no language {language!r}. Use text='characters', or pass your own "
+        "function from text to phonemes: tokenizer('phonemes', g2p=...)."
     )
 
 
@@ -124,12 +136,9 @@ def _open_voice(voice: str) -> Any:
 
 @lru_cache
 def _list_voices() -> dict[str, str]:
-    """Return the voices by lower-case tag, and by the name of their language."""
+    """Return the voices by their lower-case tags."""
     with _LOCK:
-        names = _load().EspeakBackend.supported_languages()
-    # In reverse, so that "spanish" ends as "es" and not as "es-419".
-    by_name = {names[tag].split(" (")[0].lower(): tag for tag in sorted(names, reverse=True)}
-    return by_name | {tag.lower(): tag for tag in names}
+        return {tag.lower(): tag for tag in _load().EspeakBackend.supported_languages()}
 
 
 def _load() -> Any:
