@@ -21,6 +21,7 @@ from ttskit.errors import DataError
 from ttskit.features import durations
 from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
+from ttskit.features.measuring import measure
 from ttskit.features.mel import MelConfig, log_mel
 from ttskit.quality.auditing import audit
 from ttskit.quality.evaluation import evaluate, with_audio
@@ -40,7 +41,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe",
     "audit", "Review", "explore", "with_audio", "evaluate", "compare",
-    "MelConfig", "log_mel", "griffin_lim", "tokenizer",
+    "MelConfig", "log_mel", "griffin_lim", "tokenizer", "measure",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
     "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "TextDataset", "TextStream",

@@ -1,4 +1,4 @@
-"""The one loop that decodes many clips, for the audit, `export` and `prepare`."""
+"""The one loop that decodes many clips, for the extractors' driver and for `export`."""
 
 import threading
 from collections import defaultdict
@@ -36,14 +36,14 @@ class _Pass:
             return taken
 
 
-def _in_disk_order(spans: Sequence[Span]) -> Iterator[int]:
-    """Yield the spans' places file by file, and inside a tar or a Parquet file from its start."""
+def in_disk_order(names: Sequence[str]) -> Iterator[int]:
+    """Yield the sources' places file by file, and inside a tar or Parquet file from its start."""
     files = defaultdict(list)
-    for i, (source, _, _) in enumerate(spans):
+    for i, source in enumerate(names):
         files[sources.source_file(source)].append(i)
     for places in files.values():
         if len(places) > 1:
-            places.sort(key=lambda i: sources.position(spans[i][0]))
+            places.sort(key=lambda i: sources.position(names[i]))
         yield from places
 
 
@@ -59,7 +59,7 @@ def _plan(spans: Sequence[Span], workers: int) -> Iterator[list[Task]]:
     size = min(_GROUP, len(spans) // (8 * workers) + 1)
     group: list[Task] = []
     segments = defaultdict(list)
-    for i in _in_disk_order(spans):
+    for i in in_disk_order([span[0] for span in spans]):
         if spans[i][1:] != (None, None):
             segments[spans[i][0]].append(i)
             continue

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from functools import partial
+from inspect import iscode
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ttskit.audio.clips import Span
 from ttskit.errors import DataError, check_choice
 from ttskit.features import durations, mel, prosody
 from ttskit.features.mel import MelConfig
-from ttskit.fields import Field, plain
+from ttskit.fields import Field, Item, plain
 from ttskit.text import Tokenizer, look_up
 
 NO_KEY = "?"  # the version of a user's model without a cache key, whose values are never reused
@@ -20,26 +22,33 @@ _CODEC_BATCH = 16  # clips
 
 @dataclass(frozen=True)
 class Extractor:
-    """How to compute one field. A value is kept for as long as `key` and its inputs stay the same.
+    """How to compute one value of a clip. It is cached while `key` and its inputs stay the same.
 
     `compute` takes what `needs` names, in order: "audio" (a float32 wave at `sample_rate`, else at
-    its own rate), "rate" (its own), the text's "symbols", a row's "timing", an earlier field, or
-    that field's length as "NAME_length". With a `batch_size` it takes and gives lists, in the
-    caller's thread. It must pickle.
+    its own rate), "rate" (its own), the decoded "clip", an input of the row such as "symbols", an
+    earlier value, or that value's length as "NAME_length". With a `batch_size` it takes and gives
+    lists, in the caller's thread. For a cluster it must pickle.
+
+    `fit(spans, inputs, workers)` may first learn from a bounded sample of the rows. It returns
+    what it learnt as a string, which `compute` then gets as its first argument.
     """
 
     compute: Callable[..., Any]
-    field: Field  # its padding, its axis and any choice of dtype; the values give the rest
-    version: Any  # for the recipe, if any
+    field: Field = Field()  # its padding, its axis and any choice of dtype
+    version: Any = None  # for the recipe, if any
     settings: Any = None  # as JSON: whatever else the values depend on
     needs: tuple[str, ...] = ("audio",)
     sample_rate: int | None = None
     batch_size: int | None = None
     bytes_per_second: float = 0  # an estimate, for the check of free space
+    fit: Callable[[list[Span], list[Item], int | None], str] | None = None
+    learnt: str | None = None
+    keep: bool = True  # False for a step that only feeds later extractors, and is not cached
 
     @property
-    def key(self) -> Any:
-        return [self.version, self.settings, self.needs, self.sample_rate]
+    def key(self) -> list[Any]:
+        settings = [self.learnt, self.settings] if self.fit else self.settings
+        return [self.version, settings, self.needs, self.sample_rate]
 
 
 def built_in(
@@ -164,20 +173,34 @@ class Feature:
                 raise ValueError(f"{name}={value!r} must be 1 or more.")
 
 
-def from_feature(name: str, feature: Feature, rate: int | None, known: Sequence[str]) -> Extractor:
-    """Return a feature's extractor. `known` lists the fields that are computed before it."""
+def from_feature(
+    name: str, feature: Feature, rate: int | None = None, known: Sequence[str] = ()
+) -> Extractor:
+    """Return a feature's extractor. `known` lists the store's fields that come before it."""
     if not isinstance(feature, Feature):
         raise TypeError(f"features= takes a tk.Feature under each name, not {feature!r:.60}.")
     anchors = {None: [], "frames": ["mel", "codes"], "samples": ["wave"]}[feature.axis]
     anchor = [f"{each}_length" for each in anchors if each in known][:1]
-    if anchors and not anchor:
+    if known and anchors and not anchor:
         raise ValueError(f"{name!r} has axis={feature.axis!r}, so the store needs a {anchors[0]}.")
     return Extractor(
         partial(_call_feature, name, feature), Field(pad=feature.pad, axis=feature.axis),
         NO_KEY if feature.cache_key is None else f"key {feature.cache_key}",
-        needs=("audio", *anchor), sample_rate=feature.sample_rate or rate,
-        batch_size=feature.batch_size or 1,
+        _name_function(feature.function), needs=("audio", *anchor),
+        sample_rate=feature.sample_rate or rate, batch_size=feature.batch_size or 1,
     )  # fmt: skip
+
+
+def _name_function(function: Any) -> str:
+    """Return a function's qualified name. Lambdas have none, so their code tells them apart."""
+    while isinstance(function, partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    name = f"{getattr(named, '__module__', '')}.{named.__qualname__}"
+    if name.endswith("<lambda>"):
+        code = function.__code__
+        name += repr([code.co_code, code.co_names, [c for c in code.co_consts if not iscode(c)]])
+    return name.replace("__mp_main__", "__main__")  # a script's name in a spawned process
 
 
 def _call_feature(name: str, feature: Feature, waves: list[Any], steps: Any = ()) -> list[Any]:
