@@ -1,4 +1,4 @@
-"""Where a recording pauses, and the best way to cut it there."""
+"""Choose at which of a recording's pauses to cut it."""
 
 import re
 from collections.abc import Sequence
@@ -6,89 +6,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ttskit import audio
+from ttskit.audio.pauses import Run, Sounds
 
 MAX_PAUSE = 2.0  # seconds of silence that a clip may hold
-_LEAD, _TAIL = 0.2, 0.3  # seconds of a pause that a clip keeps, for sounds too soft to detect
-_CLICK = 0.04  # a shorter sound between two pauses is not speech
-_WINDOW = 1500  # frames on each side of a moment that set its threshold
 _CLOSERS = r"[\s\"'”“’‘»«›‹)\]」』）_*]*$"
 _SENTENCE_END = re.compile(rf"([.!?…。！？؟।॥።۔։]|\n\s*\n){_CLOSERS}")
 _PHRASE_END = re.compile(rf"([,;:—–，、；：،؛)\n]|--){_CLOSERS}")
 
 
-@dataclass(frozen=True)
-class Sounds:
-    """A recording's stretches of sound, with a pause between each and the next. In seconds."""
-
-    onsets: np.ndarray  # (N,)
-    offsets: np.ndarray
-    starts: np.ndarray  # where a clip that begins with each sound starts, in the pause before it
-    ends: np.ndarray
-
-    def pause_before(self, i: int) -> float:
-        return self.onsets[i] - self.offsets[i - 1] if 0 < i < len(self.onsets) else np.inf
-
-    def span(self, piece: "Piece") -> tuple[float, float]:
-        return float(self.starts[piece.first]), float(self.ends[piece.stop - 1])
-
-    def voiced(self, piece: "Piece") -> float:
-        """Return a piece's seconds without its pauses."""
-        inside = slice(piece.first, piece.stop)
-        return (self.offsets[inside] - self.onsets[inside]).sum()
-
-
 @dataclass
-class Piece:
-    """The sounds from `first` up to `stop`, with what is known of their words."""
+class Piece(Run):
+    """Consecutive sounds, with what is known of their words."""
 
-    first: int
-    stop: int
     text: str = ""  # with the space that follows it, if any
-    gain: float = 0.0  # the worth of a cut before it: negative where one is better avoided
+    gain: float = 0.0  # the reward for a cut before it; negative if a cut there is unwanted
     heard: str | None = None
     fault: tuple[str, str] | None = None  # the kind and the message, if it is left out
-
-
-def measure_levels(source: str) -> tuple[np.ndarray, float]:
-    """Return the level in dB of each frame of about 10 ms, and a frame's exact seconds."""
-    powers, rest = [], np.empty(0, np.float32)
-    for block in audio.stream(source):
-        size, wave = max(block.rate // 100, 2), np.concatenate([rest, block.mono()])
-        whole = len(wave) // size * size
-        powers.append(wave[:whole].reshape(-1, size).var(axis=1))  # which ignores an offset
-        rest = wave[whole:]
-    return 10 * np.log10(np.concatenate(powers) + 1e-10), size / block.rate
-
-
-def find_sounds(levels: np.ndarray, frame: float, start: float, end: float) -> Sounds:
-    """Find the sounds from `start` to `end` seconds, in levels of `frame` seconds each."""
-    levels = levels[round(start / frame) : round(end / frame)]
-    noise, contrast = _track_noise(levels)
-    loud = levels > noise + np.maximum(contrast / 3, 4)
-    rises, falls = np.flatnonzero(np.diff(loud, prepend=0, append=0)).reshape(-1, 2).T
-    # A short silence may be a stop inside a word, and noise hides an "f" or an "s" beside it too.
-    least = np.interp(contrast[falls[:-1]], [15, 25, 35], [0.35, 0.25, 0.15])
-    short = np.flatnonzero((rises[1:] - falls[:-1]) * frame < least)
-    rises, falls = np.delete(rises, short + 1), np.delete(falls, short)
-    lasting = (falls - rises) * frame >= _CLICK
-    onsets, offsets = start + frame * rises[lasting], start + frame * falls[lasting]
-    shared = offsets[:-1] + (onsets[1:] - offsets[:-1]) * _TAIL / (_LEAD + _TAIL)
-    starts = np.maximum(onsets - _LEAD, np.append(start, shared))
-    ends = np.minimum(offsets + _TAIL, np.append(shared, end))
-    return Sounds(onsets, offsets, starts.round(3), ends.round(3))
-
-
-def _track_noise(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the level of the noise around each frame, and how far the speech lies above it."""
-    if not len(levels):
-        return levels, levels
-    centres = range(0, len(levels), _WINDOW // 5)
-    windows = (levels[max(centre - _WINDOW, 0) : centre + _WINDOW] for centre in centres)
-    noise, speech = np.transpose([np.percentile(window, [5, 90]) for window in windows])
-    noise = np.maximum(noise, speech - 50)  # digital silence says nothing about the room
-    frames = np.arange(len(levels))
-    return np.interp(frames, centres, noise), np.interp(frames, centres, speech - noise)
 
 
 def group(sounds: Sounds, pieces: Sequence[Piece], shortest: float, longest: float) -> list[Piece]:
@@ -142,7 +75,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
 
 
 def cut_in_pauses(sounds: Sounds, shortest: float, longest: float, pause: float) -> list[Piece]:
-    """Cut where a pause lasts over `pause` seconds, and in shorter ones only where that must be."""
+    """Cut at pauses over `pause` seconds, and at shorter ones only to keep within `longest`."""
     pieces = [
         Piece(i, i + 1, gain=np.log(min(sounds.pause_before(i), MAX_PAUSE) / pause))
         for i in range(len(sounds.onsets))
@@ -160,5 +93,5 @@ def break_after(text: str) -> int:
 
 
 def gain_after(text: str, pause: float) -> float:
-    """Return the worth of a cut after a text, in a pause of so many seconds."""
+    """Return the reward for cutting after `text`, in a pause of `pause` seconds."""
     return (-2.0, -0.5, 2.0)[break_after(text)] + np.log(min(pause, MAX_PAUSE) / 0.5)

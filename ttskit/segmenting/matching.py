@@ -9,8 +9,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from ttskit.audio.pauses import Sounds
 from ttskit.features.recognition import letters
-from ttskit.segmenting.cutting import Piece, Sounds, break_after, gain_after, join
+from ttskit.segmenting.cutting import Piece, break_after, gain_after, join
 from ttskit.segmenting.subtitles import Cue
 from ttskit.text.numbers import year_or_cardinal
 

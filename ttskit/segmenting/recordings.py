@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ttskit.audio.clips import Span, map_clips
+from ttskit.audio.pauses import Sounds, find_sounds, measure_levels
 from ttskit.corpus import Corpus, Skipped
 from ttskit.corpus.formats.paths import is_audio, nfc, walk
 from ttskit.corpus.table import at_row, spans_of, with_provenance
@@ -20,7 +21,7 @@ from ttskit.features.recognition import Asr, Recognizer, letters, open_recognize
 from ttskit.files import StrPath, local_path, read_text
 from ttskit.parallel import progress
 from ttskit.segmenting import cutting
-from ttskit.segmenting.cutting import Piece, Sounds
+from ttskit.segmenting.cutting import Piece
 from ttskit.segmenting.matching import Script, judge, match, measure_room, mismatch
 from ttskit.segmenting.subtitles import Cue, parse_cues, place_cues
 
@@ -44,11 +45,12 @@ def segment(
 ) -> Corpus:
     """Cut recordings in their pauses, and return the clips as rows with `start` and `end`.
 
-    `recordings` is a file, a folder, a list of those, or a corpus. No audio is written. `text` is
-    a file of subtitles, of Audacity labels or of a script, or a folder of them. By default it is
-    the file of each recording's name beside it; False takes none. `asr`, a model's name, a
-    pipeline or a function, finds a script's words, checks subtitles, or else writes the texts.
-    What is left out is in `skipped`, with its times and the reason.
+    `recordings` is a file, a folder, a list of those, or a corpus. No audio is written.
+    `text` is a script, a subtitle file, Audacity labels, or a folder of such files. By default,
+    `talk.mp3` uses the `talk.srt`, `.vtt` or `.txt` beside it; `text=False` uses none.
+    `asr` is a speech recogniser, as in `transcribe`. It is needed to cut by a script. It also
+    checks subtitles, and writes the texts if there are none. The result's `skipped` lists each
+    stretch that was left out, with its times and the reason.
 
     >>> import soundfile
     >>> tone, pause = np.sin(np.arange(48_000) / 9) / 2, np.zeros(16_000)
@@ -72,17 +74,17 @@ def segment(
     texts = _read_texts(whole[~ready], text, encoding, recognize is not None)
 
     rows, skipped = [], list(whole.skipped)
-    measure_levels = lru_cache(maxsize=1)(cutting.measure_levels)
+    levels_of = lru_cache(maxsize=1)(measure_levels)
     with progress("Cutting", len(whole)) as bar:
         for row, is_clip in zip(whole, ready):
             if is_clip:
                 rows.append(row | {"mismatch": np.nan})
             else:
-                levels, frame = measure_levels(row["audio"])
+                levels, frame = levels_of(row["audio"])
                 length = np.floor(len(levels) * frame * 1000) / 1000
                 row["whole"] = row["start"] is None and row["end"] is None  # so all cues are its
                 row |= {"start": row["start"] or 0.0, "end": min(row["end"] or length, length)}
-                sounds = cutting.find_sounds(levels, frame, row["start"], row["end"])
+                sounds = find_sounds(levels, frame, row["start"], row["end"])
                 pieces, unread = _find_pieces(
                     row, sounds, *texts[row["id"]], recognize, min_seconds, max_seconds
                 )

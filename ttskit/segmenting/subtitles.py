@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttskit.audio.pauses import Sounds
 from ttskit.corpus.formats.roles import read_clock
 from ttskit.errors import DataError
-from ttskit.segmenting.cutting import Piece, Sounds, break_after, gain_after
+from ttskit.segmenting.cutting import Piece, break_after, gain_after
 
 _TIME = r"(?:\d+:)?\d+:\d+(?:[.,]\d+)?"
 _TIMING = re.compile(rf"\s*({_TIME})\s*[-–—]+ ?>\s*({_TIME})(?:\s|$)")
