@@ -61,13 +61,14 @@ def save(tmp_path_factory):
         LONG,
         LONG.encode("utf-8-sig"),
         LONG.encode("utf-16"),
+        f"\ufeff{LONG}".encode("utf-16-be"),
         LONG.replace("\n", "\r\n"),
         LONG.replace("\n", "\r"),
         LONG.replace(" = ", "=").replace("    ", "\t").rstrip(),
         LONG.replace("[2]", "[ 2 ]").replace("0.25", '0.25 ! 3 "a comment"'),
         textgrid([(0, 0.25, ""), (0.25, 1, 'é ""[1]"" ! 2')]),
     ],
-    ids=["clean", "BOM", "UTF-16", "CRLF", "CR", "tight", "comment", "short"],
+    ids=["clean", "BOM", "UTF-16", "Praat's UTF-16", "CRLF", "CR", "tight", "comment", "short"],
 )
 def test_every_way_of_saving_reads_the_same(save, content):
     assert read_textgrid(save(content)) == {"phones": [(0, 0.25, ""), (0.25, 1, 'é "[1]" ! 2')]}

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
@@ -18,6 +17,7 @@ from ttskit.features.durations import hmm
 from ttskit.features.durations.ctc import CTCAligner
 from ttskit.features.durations.textgrid import read_phones, read_textgrid, write_textgrids
 from ttskit.features.mel import MelConfig
+from ttskit.fields import plain
 
 __all__ = ["CTCAligner", "from_attention", "read_textgrid", "write_textgrids"]
 
@@ -30,7 +30,7 @@ _SLACK_SECONDS = 0.05  # aligners work in steps of 10 to 30 ms
 def from_attention(attention: Any) -> np.ndarray:
     """Return int64 (tokens,) durations from a (frames, tokens) attention matrix.
 
-    They follow the heaviest path that never goes back, so a stray peak shifts no other token.
+    They follow the monotonic path with the most attention, so a stray peak shifts no token.
 
     >>> from_attention([[0.9, 0.1, 0.0], [0.6, 0.3, 0.1], [0.1, 0.2, 0.7]])
     array([2, 0, 1])
@@ -82,16 +82,16 @@ def count_frames(
         if abs(timing.ends[-1] - seconds) > _SLACK_SECONDS:
             raise DataError(
                 f"The TextGrid's phones end at {timing.ends[-1]:.3f} s, but the audio lasts "
-                f"{seconds:.3f} s. Align this very audio again."
+                f"{seconds:.3f} s. Was the audio trimmed or replaced? Align it again."
             )
         ends = timing.ends * frame_rate
     else:
         ends = timing.ends
         if abs(ends[-1] - total) > _SLACK_FRAMES:
             raise DataError(
-                f"The durations sum to {ends[-1]:g} frames, but the mel has {total}. Give them "
-                f"in hops of {mel.hop_length} samples at {mel.sample_rate} Hz, for this very "
-                "audio, and give attention as (frames, tokens)."
+                f"The durations sum to {ends[-1]:g} frames, but the mel has {total}. Check that "
+                f"they are for this audio, in hops of {mel.hop_length} samples at "
+                f"{mel.sample_rate} Hz, and that any attention matrix is (frames, tokens)."
             )
     if len(symbols) == 2 * len(ends) + 1 and len(set(symbols[::2])) == 1:
         ends = np.concatenate([[0], np.repeat(ends, 2)])  # blanks take no time
@@ -200,10 +200,8 @@ def _numbers(values: Any) -> np.ndarray:
     """Return a float64 copy of an array, a tensor, a list, or a table's cell such as "3 0 5"."""
     if isinstance(values, str):
         values = values.strip("[] ").replace(",", " ").split()
-    elif isinstance(values, torch.Tensor):
-        values = values.detach().cpu().double().numpy()
     try:
-        numbers = np.array(values, float)
+        numbers = np.array(plain(values), float)
     except (TypeError, ValueError) as error:
         raise DataError(f"The durations are not an array of numbers: {error}.") from error
     if not numbers.size or not np.isfinite(numbers).all():

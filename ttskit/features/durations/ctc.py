@@ -1,4 +1,4 @@
-"""Forced alignment of letters to speech with a CTC model, so that no outside aligner is needed."""
+"""Forced alignment of letters to speech, with a pretrained CTC model."""
 
 import threading
 import unicodedata
@@ -12,12 +12,13 @@ import torch
 
 from ttskit.audio import resample
 from ttskit.errors import DataError, require
+from ttskit.features.durations.viterbi import SILENCE, best_paths
 from ttskit.features.mel import check_wave
 
 MAX_SECONDS = 120  # attention needs memory for the square of a clip's length
 _DELAY = 0.04  # seconds by which a letter's spike follows the start of its sound
 _TAIL = 0.16  # seconds that a word sounds on after its last spike, before a pause
-_MAX_COST = 5.0  # nats a letter that the text may cost over what the model hears by itself
+_MAX_COST = 5.0  # nats per letter by which the text may score below the model's own best guess
 _LOCK = threading.Lock()  # threads wait for one copy of the model
 
 
@@ -33,9 +34,9 @@ def _load(name: str, device: str) -> tuple[Any, Any, Any]:
 
 @dataclass(frozen=True)
 class CTCAligner:
-    """Aligns with a wav2vec 2.0 style model of letters, named on huggingface.co or in a folder.
+    """A forced aligner for `prepare(durations=...)`, with a wav2vec 2.0 style letter model.
 
-    Pass one as `prepare(durations=...)`; `durations="ctc"` is the default, English model.
+    `model` is a name on huggingface.co or a folder. `durations="ctc"` uses the English default.
     """
 
     model: str = "facebook/wav2vec2-base-960h"
@@ -105,19 +106,11 @@ def _best_path(scores: np.ndarray, labels: list[int], blank: int) -> tuple[np.nd
 
     State 2i + 1 is label i; the even states are the blanks around the labels.
     """
-    states = np.full(2 * len(labels) + 1, blank)
-    states[1::2] = labels
-    skip_cost = np.where(states[2:] == states[:-2], -np.inf, 0)  # a repeat needs its blank
-    options = np.full((3, len(states)), -np.inf)  # stay, advance, or skip a blank
-    total = np.where(np.arange(len(states)) == 0, 0, -np.inf)
-    moves = np.empty((len(scores), len(states)), np.int8)
-    for step, row in enumerate(scores):
-        options[0], options[1, 1:], options[2, 2:] = total, total[:-1], total[:-2] + skip_cost
-        moves[step] = options.argmax(axis=0)
-        total = options.max(axis=0) + row[states]
-    state = len(states) - 2 + int(total[-2:].argmax())
-    score, path = float(total[state]), np.empty(len(scores), int)
-    for step in reversed(range(len(scores))):
-        path[step] = state
-        state -= int(moves[step, state])
-    return path, score
+    chain = np.full(2 * len(labels) + 1, SILENCE)  # column 0 is a blank that may be skipped
+    chain[1::2] = np.array(labels) % scores.shape[1] + 1
+    chain[2:-1:2][np.diff(labels) == 0] = blank + 1  # a double letter cannot skip its blank
+    if len(scores) < np.count_nonzero(chain):
+        return np.zeros(0, int), -np.inf
+    table = np.column_stack([scores[:, blank], scores])
+    (path,) = best_paths([table], [chain], [np.zeros(len(chain))])
+    return path, float(table[np.arange(len(path)), chain[path]].sum())

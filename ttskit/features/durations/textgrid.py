@@ -1,11 +1,14 @@
-"""Praat's TextGrid files, in the long and the short text form."""
+"""Praat's TextGrid files, in the long and the short text form.
+
+praatio writes them. Its reader is not used, since it drops the rest of a damaged file silently.
+"""
 
 import math
-import os
 import re
 import unicodedata
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,8 +30,8 @@ class Interval(NamedTuple):
     label: str
 
 
-def read_textgrid(path: str | os.PathLike[str]) -> dict[str, list[Interval]]:
-    """Return each tier's intervals by its name. A point is an interval of no length.
+def read_textgrid(path: StrPath) -> dict[str, list[Interval]]:
+    """Return a TextGrid's tiers by name. In a point tier, each `start` equals its `end`.
 
     >>> from pathlib import Path
     >>> header = 'File type = "ooTextFile" Object class = "TextGrid" 0 0.5 <exists> 1 '
@@ -39,9 +42,11 @@ def read_textgrid(path: str | os.PathLike[str]) -> dict[str, list[Interval]]:
     return _parse(path)[0]
 
 
-def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, list[Interval]], float]:
+def _parse(path: StrPath) -> tuple[dict[str, list[Interval]], float]:
     """Return the tiers, and the second at which the grid ends."""
-    text = read_text(path, encoding=UTF8)
+    with open(path, "rb") as file:  # Praat saves as UTF-16 once a label is not ASCII
+        wide = file.read(2) in (BOM_UTF16_BE, BOM_UTF16_LE)
+    text = read_text(path, encoding="utf-16" if wide else UTF8)
     values = (match for match in _VALUE.finditer(text) if match.lastindex)
 
     def take(kind: type, what: str, *choices: str) -> Any:
@@ -78,7 +83,7 @@ def _parse(path: str | os.PathLike[str]) -> tuple[dict[str, list[Interval]], flo
     return tiers, seconds
 
 
-def read_phones(path: str | os.PathLike[str]) -> tuple[list[str], list[float]]:
+def read_phones(path: StrPath) -> tuple[list[str], list[float]]:
     """Return the phones of a TextGrid and the second at which each ends, with no gaps."""
     tiers, seconds = _parse(path)
     names = [name for name in tiers if re.search(r"\bphon(e|eme)s?\b", name, re.IGNORECASE)]
@@ -157,18 +162,12 @@ def _join_words(labels: Sequence[str], ends: Sequence[float]) -> list[tuple[str,
 
 
 def _format(tiers: dict[str, Iterable[tuple[str, float]]], seconds: float) -> str:
-    """Return tiers of labels and their ends in the long form, which more programs read."""
-    span = f"xmin = 0\nxmax = {seconds}"
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", span, "tiers? <exists>"]
-    lines += [f"size = {len(tiers)}", "item []:"]
-    for number, (name, marks) in enumerate(tiers.items(), 1):
-        intervals, start = [], 0.0
-        for label, end in marks:
-            if end > start:  # Praat has no intervals without length
-                text = label.strip().replace('"', '""')
-                intervals.append(f'xmin = {start}\nxmax = {end}\ntext = "{text}"')
-                start = end
-        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{name}"', span]
-        lines.append(f"intervals: size = {len(intervals)}")
-        lines += [f"intervals [{i}]:\n{interval}" for i, interval in enumerate(intervals, 1)]
-    return "\n".join(lines) + "\n"
+    """Return tiers of `(label, end)` pairs in the long text form, which more programs read."""
+    from praatio.utilities.textgrid_io import getTextgridAsStr
+
+    span, items = {"xmin": 0, "xmax": seconds}, []
+    for name, marks in tiers.items():
+        pairs = pairwise([("", 0.0), *marks])  # Praat allows no interval of zero length
+        entries = [(start, end, label.strip()) for (_, start), (label, end) in pairs if end > start]
+        items.append({"class": "IntervalTier", "name": name, "entries": entries, **span})
+    return getTextgridAsStr({"tiers": items, **span}, "long_textgrid", includeBlankSpaces=False)
