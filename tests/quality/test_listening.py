@@ -65,7 +65,7 @@ def test_both_sides_are_equally_loud_and_neither_clips(file):
     pair["néw"] = tk.with_audio(pair["old"], [clicks], RATE)
     a, b = (wave for wave, _ in Listening(pair, file).trial(0).sounds)
     assert max(abs(a).max(), abs(b).max()) == pytest.approx(1)
-    assert a.std() == pytest.approx(b.std(), rel=0.02)
+    assert a[80:].std() == pytest.approx(b[80:].std(), rel=0.02)  # after the first, large click
 
     pair["néw"] = tk.with_audio(pair["old"], [np.zeros(5)], RATE)
     assert all(np.isfinite(wave).all() for wave, _ in Listening(pair, file).trial(0).sounds)

@@ -1,6 +1,6 @@
 """The listening test as a widget."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,8 +20,8 @@ _ROW = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0.5em"}
 def compare(voices: Mapping[str, Corpus], *, file: StrPath) -> "Comparison":
     """Start or resume a blind listening test between two corpora of the same sentences.
 
-    The sentences come in random order, with the voices on random sides and equally loud. Each
-    answer is saved in `file` at once. The names and the sign test show only after the last.
+    The sentences come in random order. The two voices are equally loud and on random sides. Each
+    answer is saved in `file` at once. The voices' names and the result show after the last answer.
 
     >>> from ttskit import demo_corpus, with_audio
     >>> clips = demo_corpus()[:3]
@@ -59,7 +59,7 @@ class Comparison:
         buttons = [ipywidgets.Button(description=words) for words in _CHOICES]
         onward = ipywidgets.Button(description="Next", disabled=True)
 
-        def choose(choice: str | None, chosen: Any) -> None:
+        def choose(choice: str | None, chosen: ipywidgets.Button) -> None:
             self._test.answer(trial, choice)
             for button in buttons:
                 button.button_style = "primary" if button is chosen else ""
@@ -84,7 +84,7 @@ class Comparison:
             self._problem,
         ]
 
-    def _act(self, trial: Trial, action: Any, button: Any) -> None:
+    def _act(self, trial: Trial, action: Callable[..., None], button: ipywidgets.Button) -> None:
         if trial is self._trial and not button.disabled:
             try:
                 action(button)
@@ -96,7 +96,7 @@ class Comparison:
         if not (result := self.result):
             return f"Listening test: {len(self._test.answers)} of {self._total} sentences answered."
         counts = ", ".join(f"{name} {count}" for name, count in result["wins"].items())
-        verdict = "too uneven for" if result["p"] < 0.05 else "which could well be"
+        verdict = "which is unlikely to be" if result["p"] < 0.05 else "which could well be"
         return (
             f"Preferred: {counts}, neither {result['ties']}. "
             f"Sign test: p = {result['p']:.2g}, {verdict} chance."
@@ -113,6 +113,6 @@ class Comparison:
         return still(self.widget, figure)._repr_mimebundle_(**options)
 
 
-def _say(text: str, style: str = "") -> Any:
+def _say(text: str, style: str = "") -> ipywidgets.HTML:
     words = f'<div class="{NO_MATH}" dir="auto" style="{style}">{literal(text)}</div>'
     return ipywidgets.HTML(words)

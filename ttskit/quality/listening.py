@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttskit.audio import frame_power
+from ttskit.audio.levels import set_level
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.files import UTF8, StrPath, local_path, lock_beside, parse_json, read_text, write_atomic
 from ttskit.quality.evaluation import check_corpus, pair_rows
 
 _HEADER = {"format": "ttskit listening test", "version": 1}
-_LEVEL = 10 ** (-23 / 20)  # the RMS of both clips' speech, since the louder tends to win
+_LEVEL_DB = -23  # both clips' speech is set to this, since listeners tend to prefer the louder
 
 
 class Trial(NamedTuple):
-    """One sentence, as the listener meets it."""
+    """One sentence in both voices, ready to play."""
 
     id: str
     text: str
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """Return the exact two-sided chance of a split this uneven from a fair coin.
+    """Return the exact two-sided p-value: how often a fair coin splits at least this unevenly.
 
     >>> sign_test(9, 1)  # twice (1 + 10) of 1,024 outcomes
     0.021484375
@@ -65,14 +65,14 @@ class Listening:
         self._random.shuffle(self.waiting)
 
     def trial(self, row: int) -> Trial:
-        """Return a row's two clips, on sides drawn by a coin."""
+        """Return a row's two clips, randomly assigned to sides A and B."""
         clips = {name: self.voices[name].load_audio(row) for name in sorted(self.voices)}
         id, text = self._first[row]["id"], self._first[row]["text"]
         digest = hashlib.sha256(id.encode())
         for name, (wave, rate) in clips.items():
             digest.update(json.dumps([name, rate]).encode() + wave.astype("<f4").tobytes())
         order = self._random.sample(list(clips), 2)
-        waves = [_level(*clips[name]) for name in order]
+        waves = [set_level(*clips[name], _LEVEL_DB) for name in order]
         peak = max(np.abs(wave).max(initial=1) for wave in waves)
         sounds = [(wave / peak, clips[name][1]) for wave, name in zip(waves, order)]
         return Trial(id, text, order, sounds, digest.hexdigest()[:16])
@@ -119,10 +119,3 @@ class Listening:
                 'of them or null as its "choice". Correct it, or remove it.'
             )
         return saved["answers"]
-
-
-def _level(wave: np.ndarray, rate: int) -> np.ndarray:
-    """Return a wave with its speech, the 10 ms frames within 30 dB of the loudest, at `_LEVEL`."""
-    power, _ = frame_power(wave, rate)
-    speech = np.sqrt(power[power >= power.max() / 1000].mean())
-    return wave * (_LEVEL / speech) if speech else wave
