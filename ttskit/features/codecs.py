@@ -17,42 +17,34 @@ _KINDS = {"mimi": "num_quantizers", "dac": "n_codebooks", "encodec": "num_quanti
 
 
 class Codec:
-    """transformers' Mimi, DAC or EnCodec: waves `(S,)` at `sample_rate` to codes `(T, K)` and back.
+    """Encode waves `(S,)` at `sample_rate` as codes `(T, K)` with Mimi, DAC or EnCodec.
 
     `model` is a name on the Hugging Face Hub, such as "kyutai/mimi", a folder or the model itself.
-    `codebooks` keeps the first K, by default all; each has `codebook_size` entries.
+    `codebooks` is K: how many codebooks to keep, by default all. Each has `codebook_size` entries.
     """
-
-    _codebooks: int | None = None
 
     def __init__(
         self, model: Any, *, codebooks: int | None = None, device: Device = "auto"
     ) -> None:
         if isinstance(model, str | os.PathLike):
             model = require("transformers", "A codec").AutoModel.from_pretrained(model)
-        kind = getattr(getattr(model, "config", None), "model_type", None)
-        if kind not in _KINDS:
+        config: Any = getattr(model, "config", None)
+        if (kind := getattr(config, "model_type", None)) not in _KINDS:
             raise ValueError(f"Codec takes Mimi, DAC or EnCodec, not a {type(model).__name__}.")
-        most = getattr(model.config, _KINDS[kind])
+        most = getattr(config, _KINDS[kind])
         if codebooks is not None and codebooks not in range(1, most + 1):
             raise ValueError(f"codebooks={codebooks!r} must be from 1 to this model's {most}.")
         self._codebooks = int(codebooks or most)
-        self._bandwidth = max(model.config.target_bandwidths) if kind == "encodec" else 0.0
-        self._adopt(model, device, f"{self._codebooks}-codebooks")
-
-    def _adopt(self, model: Any, device: Device, setting: str) -> None:
-        config = model.config
+        self._bandwidth = max(config.target_bandwidths) if kind == "encodec" else 0.0
         scaled = getattr(config, "normalize", False) or getattr(config, "chunk_length_s", None)
         if getattr(config, "audio_channels", 1) != 1 or scaled:
-            raise ValueError(
-                "Only a mono EnCodec without chunks or scales fits: use the 24 kHz one."
-            )
+            raise ValueError("A stereo or chunked EnCodec is not supported. Use the 24 kHz one.")
         self.sample_rate: int = config.sampling_rate
         self.codebook_size: int = config.codebook_size
         weights = hashlib.sha256()  # a name says nothing about a model that was fine-tuned
         for tensor in model.state_dict().values():
             weights.update(tensor.float().cpu().numpy().tobytes())
-        self.cache_key = f"{config.model_type}-{weights.hexdigest()[:16]}-{setting}"
+        self.cache_key = f"{kind}-{weights.hexdigest()[:16]}-{self._codebooks}-codebooks"
         self._model = model.to(resolve_device(device)).eval()
 
     @torch.inference_mode()
@@ -82,8 +74,7 @@ class Codec:
     def decode(self, codes: Any) -> np.ndarray:
         """Return the float32 wave `(S,)` of codes `(T, K)`."""
         model, codes = self._model, torch.as_tensor(codes).to(self._model.device, torch.int64)
-        kind = model.config.model_type
-        most = self._codebooks or getattr(model.config, _KINDS[kind])
+        kind, most = model.config.model_type, self._codebooks
         if codes.ndim != 2 or not 1 <= codes.shape[1] <= most:
             raise DataError(
                 f"The codes have shape {tuple(codes.shape)}. Pass one clip, as (frames, codebooks) "
@@ -120,5 +111,6 @@ class Encodec(Codec):
         if isinstance(model, str | os.PathLike):
             model = require("transformers", "EnCodec").EncodecModel.from_pretrained(model)
         check_choice("bandwidth", bandwidth, model.config.target_bandwidths)
+        super().__init__(model, device=device)
         self._bandwidth = bandwidth
-        self._adopt(model, device, f"{bandwidth:g}kbps")
+        self.cache_key = f"{self.cache_key.rsplit('-', 2)[0]}-{bandwidth:g}kbps"

@@ -14,10 +14,10 @@ _TINY = 1e-12
 
 
 def griffin_lim(features: Any, *, mel: MelLike = "hifigan", iterations: int = 32) -> np.ndarray:
-    """Return a float32 wave (samples,), at the convention's rate, whose log-mel is near `features`.
+    """Turn a log-mel spectrogram back into a float32 wave (samples,), at `mel`'s sample rate.
 
     `features` is an array or a tensor (frames, bands), as `log_mel` gives. The result is
-    repeatable, keeps the original level, and is not clipped.
+    deterministic, keeps the original level, and is not clipped.
 
     This is fast Griffin-Lim, except that each round rescales the wave's own spectrum to fit the
     mel bands, rather than imposing one blurred guess. That lets the harmonics sharpen.

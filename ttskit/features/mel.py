@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ttskit.audio import resample
 from ttskit.errors import DataError, check_choice
 
 VERSION = 1  # raise it when the same config gives other values, so that stores are redone
@@ -19,7 +20,7 @@ _LOG_UNITS = {"ln": 1.0, "log10": 1 / math.log(10), "db": 20 / math.log(10)}
 
 @dataclass(frozen=True, kw_only=True)
 class MelConfig:
-    """Every choice that goes into a log-mel spectrogram. The defaults are HiFi-GAN's.
+    """The settings of a log-mel spectrogram. The defaults are HiFi-GAN's.
 
     >>> config = MelConfig.preset("vocos")
     >>> config.n_mels, config.count_frames(24_000), round(config.silence, 2)
@@ -67,17 +68,17 @@ class MelConfig:
 
     @staticmethod
     def preset(name: str) -> "MelConfig":
-        """Return the convention of a public model, such as "hifigan", "vocos" or "whisper"."""
+        """Return the mel settings of a public model, such as "hifigan", "vocos" or "whisper"."""
         check_choice("mel", name, PRESETS)
         return PRESETS[name]
 
     def count_frames(self, samples: Any) -> Any:
-        """Return the frames that `samples` (an int or an array) at `sample_rate` give."""
+        """Return the number of mel frames in a clip of `samples` samples (an int or an array)."""
         return (samples + 2 * padding(self) - self.n_fft) // self.hop_length + 1 - self.drop_last
 
     @property
     def silence(self) -> float:
-        """The value of digital silence, which pads a batch (its mean, if bands differ)."""
+        """The mel value of digital silence, averaged over the bands. Batches are padded with it."""
         return _silence(self)
 
 
@@ -139,8 +140,8 @@ def resolve_mel(mel: MelLike) -> MelConfig:
 def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndarray:
     """Return the log-mel spectrogram of a clip, as float32 (frames, bands).
 
-    `wave` is mono, (samples,), in floats from -1 to 1 at `sample_rate` Hz. It is resampled if
-    the convention has another rate. `mel` is a preset's name, a `MelConfig` or a store's recipe.
+    `wave` is mono, (samples,), in floats from -1 to 1 at `sample_rate` Hz. `mel` is a preset's
+    name, a `MelConfig` or a store's recipe. The wave is resampled to the rate that `mel` names.
 
     >>> tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(22_050) / 22_050)
     >>> features = log_mel(tone, 22_050)
@@ -150,8 +151,6 @@ def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndar
     config = resolve_mel(mel)
     samples = check_wave(wave)
     if sample_rate != config.sample_rate:
-        from ttskit.audio import resample
-
         samples = resample(samples, sample_rate, config.sample_rate)
     if config.preemphasis:
         samples = np.concatenate([samples[:1], samples[1:] - config.preemphasis * samples[:-1]])
