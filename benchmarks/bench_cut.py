@@ -14,7 +14,7 @@ import soundfile
 
 import ttskit as tk
 from benchmarks.harness import DATA, Result, anonymous_mb, ljspeech
-from tests.features.readings import make_reading
+from tests.segmenting.readings import make_reading
 from ttskit.features.recognition import open_recognizer
 
 RATE = 16_000

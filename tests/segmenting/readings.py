@@ -25,10 +25,10 @@ def words_of(text):
     return re.findall(r"[\w']+", text.lower().replace("i.e.", "ie"))
 
 
-def make_reading(data, path, snr, seed=0):
-    """Join the 20 clips with pauses and white noise, and a stranger's sentence after the fifth."""
+def make_reading(data, path, snr, seed=0, clips=slice(None)):
+    """Join the clips with pauses and white noise, and a stranger's sentence after the fifth."""
     rng = np.random.default_rng(seed)
-    corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")
+    corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")[clips]
     waves, words = [np.zeros(RATE // 2)], []
 
     def add(wave):
@@ -51,5 +51,5 @@ def make_reading(data, path, snr, seed=0):
     noise = rng.standard_normal(len(wave)) * np.concatenate(waves[1::2]).std() / 10 ** (snr / 20)
     soundfile.write(path, wave + noise, RATE)
     lines = list(corpus["text"])
-    lines.insert(13, UNREAD)
+    lines.insert(2 * len(lines) // 3, UNREAD)
     return Reading(path, "\n".join(lines), words, announcement)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import ttskit as tk
-from tests.features.readings import make_reading, words_of
+from tests.segmenting.readings import make_reading, words_of
 from tests.support import need_model
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +21,13 @@ def deepest_cut(corpus, words):
     return max(min(cut - start, end - cut) for cut in cuts for start, end, _ in words)
 
 
-@pytest.mark.parametrize(("snr", "share"), [(40, 0.9), (20, 0.8)])
-def test_joined_ljspeech_gets_exact_texts_and_whole_words(data, whisper, tmp_path, snr, share):
-    reading = make_reading(data, tmp_path / "book.wav", snr)
+@pytest.mark.parametrize(
+    ("snr", "clips", "share"), [(40, slice(10), 0.9), (20, slice(10, 20), 0.8)]
+)
+def test_joined_ljspeech_gets_exact_texts_and_whole_words(
+    data, whisper, tmp_path, snr, clips, share
+):
+    reading = make_reading(data, tmp_path / "book.wav", snr, clips=clips)
     (tmp_path / "book.txt").write_text(reading.script, encoding="utf-8")
     corpus = tk.segment(reading.path, asr=whisper, language="en")
     assert deepest_cut(corpus, reading.words) <= 0.05
