@@ -12,6 +12,7 @@ from tests.toys import write_tone
 from ttskit.cli import main
 
 
+@pytest.mark.slow
 def test_demo_takes_real_clips_to_batches(data, capsys):
     assert main(["demo", str(data / "ljspeech/LJSpeech-1.1"), "--max-frames", "20000"]) == 0
     printed = capsys.readouterr().out
@@ -37,6 +38,7 @@ def test_audit_sets_its_status_and_writes_reports(folder, capsys):
     assert b"b.wav" in (folder / "report.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_failure_is_one_message_and_status_2(folder):
     command = [sys.executable, "-m", "ttskit", "demo", str(folder)]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -48,9 +50,10 @@ def test_columns_may_be_listed_and_a_wrong_encoding_is_one_message(folder, capsy
     assert main(["audit", str(folder / "list.txt"), "--columns", "text,audio,speaker"]) == 0
     assert "1 usable" in capsys.readouterr().out
     assert main(["audit", str(folder / "list.txt"), "--encoding", "utf9"]) == 2
-    assert re.fullmatch("ttskit: --encoding utf9 is unknown.*\n", capsys.readouterr().err)
+    assert re.fullmatch("ttskit: encoding=.utf9. is unknown.*\n", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     [subtitles] = (data / "recordings").rglob("*.srt")
     command = ["cut", str(data / "recordings/sonnet.mp3"), str(tmp_path / "voice")]
@@ -78,11 +81,18 @@ def test_cut_names_the_kept_clips_that_need_a_look(tmp_path, capsys):
     assert "Check channels" not in printed  # the recording is stereo, but the clips are not
 
 
-def test_a_failure_names_the_commands_options_and_following_it_works(folder, capsys):
+def test_a_failure_says_how_to_pass_the_argument_that_it_advises(folder, capsys):
     assert main(["demo", str(folder)]) == 2
-    [option] = re.findall(r"--encoding \w+", capsys.readouterr().err)
-    assert main(["demo", str(folder), *option.split()]) == 0
+    assert re.search("encoding=.*name=value is written --name value", capsys.readouterr().err)
+    assert main(["demo", str(folder), "--encoding", "cp1252"]) == 0
     assert "1 clip, " in capsys.readouterr().out
-    (folder / "list.csv").write_bytes(b"audio,said\nwavs/a.wav,One.\n")
-    assert main(["audit", str(folder / "list.csv"), "--columns", "text=spoken"]) == 2
-    assert "--columns text=" in capsys.readouterr().err
+
+
+def test_paths_and_texts_are_printed_as_they_are(folder, capsys):
+    assert main(["audit", str(folder / "my root=5")]) == 2
+    assert "my root=5" in capsys.readouterr().err
+    (folder / "metadata.csv").write_bytes(b"a|One.\nb root=5|Two.\n")
+    for options in [], ["--json"]:
+        assert main(["audit", str(folder), *options]) == 1
+        printed = capsys.readouterr().out
+        assert "b root=5.wav" in printed and "--root" not in printed

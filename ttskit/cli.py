@@ -1,8 +1,7 @@
 """The `ttskit` command."""
 
 import argparse
-import dataclasses
-import re
+import io
 import shlex
 import sys
 import time
@@ -19,31 +18,11 @@ from ttskit.errors import check_choice
 from ttskit.store.cache import clear_cache, describe_cache
 from ttskit.summaries import counted
 
-# The library's advice names its functions. These are the same steps from a shell.
-_ADVICE = {
-    "give read_corpus the folder that holds the audio as root=": "name its folder with --root",
-    "errors='skip' leaves such rows out": "`ttskit audit` lists all such rows",
-    "tk.segment": "`ttskit cut`",
-    "Use tk.transcribe,": "Use --asr MODEL,",
-}
-
-
-def _for_shell(message: str, args: argparse.Namespace) -> str:
-    """Return a message with Python's `name=value` as `--name value`, for the command's options."""
-
-    def as_option(found: re.Match[str]) -> str:
-        if found[1] not in args or found[2] == "False":
-            return found[0]
-        value = re.sub(r"[][{}'\"]", "", found[2].replace(": ", "=").replace(", ", ","))
-        return f"--{found[1].replace('_', '-')} {value and shlex.quote(value)}".strip()
-
-    for python, shell in _ADVICE.items():
-        message = message.replace(python, shell)
-    return re.sub(r"(?<!\S)(\w+)=('[^']*'|\[.*?\]|\{.*?\}|\w+(?:\.\d+)?|)", as_option, message)
+_READING = ("format", "root", "encoding", "columns")  # the options of `read_corpus`
 
 
 def _demo(args: argparse.Namespace) -> int:
-    corpus = tk.read_corpus(args.path, **_reading(args)) if args.path else tk.demo_corpus()
+    corpus = tk.read_corpus(args.path, **_given(args, *_READING)) if args.path else tk.demo_corpus()
     start = time.perf_counter()
     store = tk.prepare(corpus, mel=args.mel, text=args.text)
     preparing = time.perf_counter() - start
@@ -65,11 +44,7 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _audit(args: argparse.Namespace) -> int:
-    checks = {name: getattr(args, name) for name in ("mel", "text", "asr", "align")}
-    report = tk.audit(args.path, **checks, **_reading(args))
-    report.findings[:] = [
-        dataclasses.replace(f, message=_for_shell(f.message, args)) for f in report.findings
-    ]
+    report = tk.audit(args.path, **_given(args, "mel", "text", "asr", "align", *_READING))
     for target, render in ((args.json, report.to_json), (args.html, report.to_html)):
         if target == "-":
             print(render())
@@ -91,7 +66,7 @@ def _cut(args: argparse.Namespace) -> int:
     if out.is_file() or {path.name for path in out.glob("[!.]*")} - {"wavs"}:
         raise tk.DataError(f"{out} is not empty. Name a new folder.")
     names = ("text", "asr", "language", "speaker", "min_seconds", "max_seconds", "encoding")
-    corpus = tk.segment(args.recordings, **{name: getattr(args, name) for name in names})
+    corpus = tk.segment(args.recordings, **_given(args, *names))
     print(f"Kept  {corpus['seconds'].sum() / 60:6.1f} min  clips: {len(corpus):,}")
     for kind in sorted({lost.kind for lost in corpus.skipped}):
         stretches = [lost for lost in corpus.skipped if lost.kind == kind]
@@ -107,7 +82,7 @@ def _cut(args: argparse.Namespace) -> int:
     for kind in sorted({finding.kind for finding in findings}):
         found = [finding for finding in findings if finding.kind == kind]
         print(f"Check {kind}: {len(found):,}, such as {found[0].id}")
-        print(f"{'':6}{_for_shell(found[0].message, args)}")
+        print(f"{'':6}{found[0].message}")
     if findings:
         print(f"For the whole list: ttskit audit {shlex.quote(str(out))} --html report.html")
     return 0
@@ -127,9 +102,8 @@ def _lab(args: argparse.Namespace) -> int:
     return launch(Path(folder or "ttskit-notebooks"), options)
 
 
-def _reading(args: argparse.Namespace) -> dict[str, Any]:
-    options = {name: getattr(args, name) for name in ("format", "root", "encoding", "columns")}
-    return {name: value for name, value in options.items() if value}
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def _columns(names: str) -> dict[str, str] | list[str]:
@@ -142,9 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=tk.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    demo = commands.add_parser("demo", help="take a corpus to batches, and print the figures")
+    demo = commands.add_parser("demo", help="prepare a corpus, load it, and print the speed")
     demo.add_argument("path", nargs="?", metavar="CORPUS", help="default: the demo corpus")
-    demo.add_argument("--max-frames", type=int, default=4000, help="a batch's cap (%(default)s)")
+    demo.add_argument("--max-frames", type=int, default=4000, help="in a batch (%(default)s)")
     demo.set_defaults(run=_demo, mel="hifigan", text="characters")
 
     audit = commands.add_parser("audit", help="find a corpus's faults; exit status 1 on errors")
@@ -153,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
         about = f"write the report as {form.upper()}, to FILE or the standard output"
         audit.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=about)
     audit.add_argument("--asr", metavar="MODEL", help="check transcripts with this recogniser")
-    audit.add_argument("--align", action="store_true", help="check them with a learnt aligner")
+    audit.add_argument("--align", action="store_true", help="check them without a recogniser")
     audit.set_defaults(run=_audit)
 
     for command in (demo, audit):
@@ -176,9 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     cut.add_argument("--max-seconds", type=float, default=15, help="of a clip (%(default)s)")
     cut.add_argument("--encoding", help="the text's encoding, such as cp1252")
     cut.add_argument("--format", default="csv", help="such as piper, f5 or xtts (%(default)s)")
-    cut.add_argument(
-        "--sample-rate", type=int, help="in Hz; default: the trainer's or the source's"
-    )
+    cut.add_argument("--sample-rate", type=int, help="in Hz; default: the trainer's, or unchanged")
     cut.add_argument("--val", type=float, help="the share of clips in a validation list")
     cut.set_defaults(run=_cut)
 
@@ -193,25 +165,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _say(message: str) -> None:
+    hint = " (In this command, Python's name=value is written --name value.)"
+    print(f"ttskit: {message}{hint if '=' in message else ''}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 if an audit found errors, or 2 if the command failed."""
-
-    def say(message: str) -> None:
-        print(f"ttskit: {_for_shell(message, args)}", file=sys.stderr)
-
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
     args.rest = rest
     if rest and args.run is not _lab:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if hasattr(sys.stdout, "reconfigure"):  # a console may lack a transcript's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a transcript's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return args.run(args)
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        say(str(error))
+        _say(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
