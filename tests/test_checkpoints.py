@@ -20,6 +20,7 @@ def save(folder, *states):
     return paths
 
 
+@pytest.mark.slow
 def test_a_trained_model_averages_and_loads(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))

@@ -19,7 +19,7 @@ from ttskit.errors import DataError, require
 from ttskit.files import StrPath, local_path
 
 Checkpoint = Mapping[str, Any]
-Key = tuple[Any, ...]  # the way to a tensor through nested dicts
+Key = tuple[Any, ...]  # the keys that lead to a tensor in nested dicts
 
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pth.tar", ".pdparams", ".pdz")
 _STEP_PATTERNS = (  # labelled numbers; else any whole number, but not a loss or a version
@@ -36,9 +36,9 @@ def average_checkpoints(
 ) -> dict[str, Any]:
     """Return the last checkpoint with each floating-point tensor replaced by its mean over all.
 
-    Checkpoints are paths or dicts, flat or nested; `key` picks one entry, such as "model", and
-    returns that alone. Integer buffers, optimizer state and all that is not a tensor keep the last
-    value. Sums are float64 on the CPU, dtypes are kept, and one file is in memory at a time.
+    Checkpoints are paths or dicts, which may be nested. `key="model"` averages and returns only
+    that entry. Integer tensors, optimizer state and values that are not tensors come from the last
+    checkpoint. Sums are taken in float64 on the CPU, one file at a time, and dtypes are kept.
 
     >>> runs = [{"w": torch.tensor([1.0]), "step": 10}, {"w": torch.tensor([3.0]), "step": 20}]
     >>> average_checkpoints(runs), average_checkpoints(runs, weights=[1, 3])["w"]
@@ -51,7 +51,7 @@ def average_checkpoints(
         state = source if isinstance(source, Mapping) else load_tensors(source)
         if key is not None and isinstance(state, Mapping):
             if key not in state:
-                raise DataError(f"{name} has no {key!r}. Pass a key= of {list(state)!s:.200}.")
+                raise DataError(f"{name} has no {key!r}. Its keys are {list(state)!s:.200}.")
             state = state[key]
         for place, tensor in _tensors(state):
             if tensor.isnan().any():
@@ -132,7 +132,7 @@ def _with_means(state: Any, sums: dict[Key, torch.Tensor], total: float, place: 
 
 
 def load_tensors(path: StrPath) -> Any:
-    """Read what `torch.save` or safetensors wrote onto the CPU, without running any of it."""
+    """Read what `torch.save` or safetensors wrote onto the CPU, and run no code from the file."""
     if os.fspath(path).endswith(".safetensors"):
         load = require("safetensors.torch", "Reading a .safetensors file", "safetensors").load_file
     else:
@@ -153,9 +153,9 @@ def load_tensors(path: StrPath) -> Any:
 def latest_checkpoint(folder: StrPath) -> Path | None:
     """Return a folder's checkpoint with the highest step in its name, or else the newest one.
 
-    Subfolders, hidden, empty and temporary files, and names unlike a checkpoint's (.pt, .pth,
-    .ckpt, .safetensors, .bin, checkpoint_N) are ignored. A file whose saving was cut off is
-    passed over, with a warning. None means none, or no folder yet.
+    A checkpoint is a file such as *.pt, *.pth, *.ckpt, *.safetensors, *.bin or checkpoint_N, and
+    not a hidden, empty or temporary one. A file that was not saved to its end is skipped, with a
+    warning. The result is None if there is no checkpoint, or no folder yet.
 
     >>> for step in (9, 10):
     ...     torch.save({}, f"step_{step}.pt")
@@ -173,7 +173,7 @@ def latest_checkpoint(folder: StrPath) -> Path | None:
     for path in sorted(files, key=lambda p: (_step(p.stem), p.stat().st_mtime_ns, p.name))[::-1]:
         if not _is_cut_off(path):
             return path
-        warnings.warn(f"Passing over {path}, whose saving was cut off.", stacklevel=2)
+        warnings.warn(f"Skipping {path}, whose saving was cut off.", stacklevel=2)
     return None
 
 

@@ -95,6 +95,7 @@ def test_maps(tmp_path):
 
 
 @given(st.binary() | st.text("12x \t\n\r\x85").map(str.encode))
+@pytest.mark.slow
 def test_any_map_gives_a_result_or_a_data_error(tmp_path_factory, content):
     (path := tmp_path_factory.getbasetemp() / "fuzzed.map").write_bytes(content)
     with contextlib.suppress(DataError):

@@ -133,6 +133,7 @@ def test_bad_options_fail_before_any_data_is_read():
         next(sb.dynamic_bucketed_batch([{"x": [1]}], **SINGLY))
 
 
+@pytest.mark.slow
 def test_workers_take_disjoint_shares(tmp_path):
     def load(data):
         return DataLoader(data, batch_size=None, num_workers=2)
@@ -184,6 +185,7 @@ def test_items_are_lazy_and_keep_no_state():
         sb.DynamicItemDataset({"p": {"id": 1}})
 
 
+@pytest.mark.slow
 def test_padded_batch():
     examples = [
         {"x": np.ones((n, 2)), "y": torch.ones(n), "e": torch.ones(2), "n": n, "f": 0.5, "s": "a"}
@@ -226,6 +228,7 @@ def test_padding_edges():
 
 
 @pytest.mark.skipif(not find_spec("speechbrain"), reason="needs SpeechBrain")
+@pytest.mark.slow
 def test_the_real_speechbrain_takes_our_datasets_and_items(tmp_path):
     (tmp_path / "text.txt").write_text("ab\nc\n", encoding="utf-8")
     program = """

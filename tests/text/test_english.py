@@ -175,6 +175,7 @@ def test_quotes_vanish(text):
     assert ENGLISH.encode(text) == ENGLISH.encode('"Yes"') == [62, 42, 56]
 
 
+@pytest.mark.slow
 def test_all_of_ljspeech_gets_the_original_ids(data):
     with gzip.open(data / "ljspeech_full/metadata.csv.gz", "rt", encoding="utf-8") as lines:
         for line in lines:
@@ -189,6 +190,7 @@ PIECES = st.sampled_from(
 
 @settings(max_examples=500)
 @given(st.lists(PIECES | st.characters(), max_size=20).map("".join))
+@pytest.mark.slow
 def test_any_text_gives_ids_or_a_data_error(text):
     assert all(0 < i < 148 for i in text_to_sequence(text, "english_cleaners"))
     assert all(0 < i < 148 for i in text_to_sequence(text, "expand_numbers"))
@@ -198,6 +200,7 @@ def test_any_text_gives_ids_or_a_data_error(text):
 
 
 @pytest.mark.parametrize("piece", ["9", "1.", "$", "$.", "{", "{a}", ",", " ", "1,"])
+@pytest.mark.slow
 def test_long_runs_are_read_to_their_end(piece):
     assert original(piece * 30_000 + " 1 end").endswith("one end")
     assert ENGLISH.split(piece * 30_000 + " 1 end")[-7:] == list("one end")

@@ -55,6 +55,7 @@ def prepare(corpus, folder=None, text="phonemes", **options):
     return tk.prepare(corpus, folder, text=text, mel=None, **options)
 
 
+@pytest.mark.slow
 def test_a_store_of_real_clips_has_each_languages_own_phonemes(data, directly):
     folders = {"en": "ljspeech/LJSpeech-1.1", "de": "thorsten", "es": "css10_es"}
     corpus = tk.concat({

@@ -8,7 +8,7 @@ from tests.support import need_model
 WORDS = {"!": 0, "[UNK]": 1, "good": 2, "night": 5}
 
 
-@pytest.fixture(params=["tokenizers", "transformers"])
+@pytest.fixture(params=["tokenizers", pytest.param("transformers", marks=pytest.mark.slow)])
 def model(request):
     tokenizers = pytest.importorskip("tokenizers")
     model = tokenizers.Tokenizer(tokenizers.models.WordLevel(WORDS, "[UNK]"))
@@ -38,6 +38,7 @@ def test_its_unknown_token_is_named(model):
         prepare(["good", "good day"], model)
 
 
+@pytest.mark.slow
 def test_whispers_tokenizer_agrees_with_text_dataset(tmp_path):
     folder = need_model("openai/whisper-tiny", "*.json", "*.txt")
     model = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(folder)

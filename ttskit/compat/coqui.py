@@ -48,9 +48,9 @@ def pad_per_step(inputs: ArrayLike, pad_len: int) -> np.ndarray:
 def get_length_balancer_weights(
     items: Sequence[Mapping[str, Any]], num_buckets: int = 10
 ) -> torch.Tensor:
-    """Return float32 weights (N,) of Euclidean norm 1 that level buckets of `audio_length`.
+    """Return float32 weights (N,) of Euclidean norm 1 that draw short and long clips alike.
 
-    Buckets are at least 1 wide, so give lengths in samples.
+    Clips are put in buckets by `audio_length`. A bucket is at least 1 wide, so give it in samples.
     """
     if num_buckets < 1 or not len(items):
         raise ValueError(f"num_buckets={num_buckets} and the {len(items)} items must be 1 or more.")

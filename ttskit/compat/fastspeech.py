@@ -62,7 +62,7 @@ class FastSpeechDataset(Dataset[Item]):
 
 
 def process_text(train_text_path: StrPath) -> list[str]:
-    """Return what follows the second bar of each line."""
+    """Return each line's text, which follows its second `|`."""
     return [line.text for line in read_train_text(train_text_path)]
 
 
@@ -82,7 +82,7 @@ def pad_text(inputs: Sequence[ArrayLike]) -> tuple[np.ndarray, np.ndarray]:
     [[[45, 46, 7], [38, 0, 0]], [[1, 2, 3], [1, 0, 0]]]
     """
     texts = with_axes(inputs, "length")
-    return pad_stack(texts), pad_stack([np.arange(1, len(x) + 1) for x in texts], dtype=np.int64)
+    return pad_stack(texts), pad_stack([np.arange(1, len(x) + 1, dtype=np.int64) for x in texts])
 
 
 def pad_alignment(alignment: Sequence[ArrayLike]) -> np.ndarray:
@@ -96,7 +96,7 @@ def pad_mel(inputs: Sequence[ArrayLike]) -> np.ndarray:
 
 
 class data_prefetcher:
-    """Hands out `(texts, pos, mels[, alignment])` on the device, and at the end as many `None`."""
+    """Gives `(texts, pos, mels[, alignment])` on the device, then a tuple of `None` at the end."""
 
     def __init__(
         self,

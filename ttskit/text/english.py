@@ -1,7 +1,7 @@
 """The English symbols and cleaners of Tacotron and FastSpeech.
 
 `text_to_sequence` gives the original ids, misreadings included, since trained models depend on
-them. `split_english` mends those readings first, and keeps unknown symbols to be reported.
+them. `split_english` fixes those readings, and keeps unknown symbols so that they are reported.
 """
 # ruff: noqa: SIM905
 

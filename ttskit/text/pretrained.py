@@ -1,6 +1,7 @@
 """The tables and tokenizers that come with other people's models."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 from ttskit.errors import DataError
@@ -13,7 +14,7 @@ def list_symbols(table: Iterable[str] | Mapping[str, Any]) -> list[str]:
     by_id: dict[int, str] = {}
     for symbol, value in table.items():
         id = value[0] if isinstance(value, list) and len(value) == 1 else value
-        if not hasattr(id, "__index__") or id < 0 or by_id.setdefault(id, symbol) != symbol:
+        if not isinstance(id, Integral) or id < 0 or by_id.setdefault(int(id), symbol) != symbol:
             raise ValueError(f"Each symbol needs one id of its own, but {symbol!r} has {value!r}.")
     return [by_id.get(id, f"<unused {id}>") for id in range(max(by_id, default=0) + 1)]
 
@@ -24,7 +25,7 @@ def is_pretrained(model: Any) -> bool:
 
 
 class Pretrained:
-    """Such a tokenizer as a g2p function: from text to its tokens, without special ones."""
+    """A Hugging Face or SentencePiece tokenizer, as a function from a text to its tokens."""
 
     def __init__(self, model: Any) -> None:
         self.model = model

@@ -182,8 +182,8 @@ class Tokenizer:
 
 def _missing_g2p(text: str) -> str:
     raise ValueError(
-        "This recipe was made with a g2p function or another library's tokenizer, which it "
-        "cannot hold. Pass that again: tokenizer(recipe, g2p=...)."
+        "This recipe was made with a g2p function or another library's tokenizer, which a recipe "
+        "cannot store. Pass it again: tokenizer(recipe, g2p=...)."
     )
 
 
@@ -195,13 +195,13 @@ def tokenizer(
     blank: bool = False,
     language: str | None = None,
 ) -> Tokenizer:
-    """Return a tokenizer by its name, or the one that a store's recipe describes.
+    """Return a tokenizer by its name, or the one in a store's recipe.
 
-    The names are "characters", "bytes", "symbols" (space-separated), "english" and "phonemes"
-    (eSpeak NG's IPA, in each row's language or else in `language`, "en-us" by default). A Hugging
-    Face or SentencePiece tokenizer is taken too. `symbols` fixes the table, as a list that starts
-    with the padding or as a dict of ids; otherwise `prepare` learns it. `g2p` is your function
-    from text to a list of symbols, or to other text. `blank` puts id 0 around every token.
+    The names are "characters", "bytes", "symbols" (separated by spaces), "english" and "phonemes"
+    (eSpeak NG's IPA). A Hugging Face or SentencePiece tokenizer works too. `symbols` fixes the
+    table: a list that starts with the padding, or a dict of ids. `g2p` is your function from a text
+    to a list of symbols, or to other text. `blank` puts id 0 around every token. `language` sets
+    the accent of "phonemes", which otherwise follows each row's language, or is "en-us".
 
     >>> english = tokenizer("english")
     >>> english.decode(english.encode("Dr. Lee, 1984."))

@@ -49,7 +49,7 @@ def construct_static_lm_data(
 
 
 def repeatedly(iterable: Iterable[Any]) -> Iterator[Any]:
-    """Iterate anew for ever, without caching.
+    """Repeat an iterable for ever. Unlike `itertools.cycle`, this keeps no copy of it.
 
     >>> list(itertools.islice(repeatedly([1, 2]), 5))
     [1, 2, 1, 2, 1]
@@ -103,9 +103,8 @@ class EndlessDynamicLMData(IterableDataset[Any]):
         dynamic_bucketed_batch((), **self.dynbatch_kwargs)  # checks the options
 
     def _read(self, worker: int, workers: int) -> Iterator[dict[str, torch.Tensor]]:
-        for _, line in itertools.islice(
-            read_lines(self.textfile, encoding=UTF8), worker, None, workers
-        ):
+        lines = read_lines(self.textfile, encoding=UTF8)
+        for _, line in itertools.islice(lines, worker, None, workers):
             tokens = _encode(line, self.tokenizer, self.bos, self.eos)
             yield dict(zip(to_eos_bos.provides, to_eos_bos(tokens)))
 
