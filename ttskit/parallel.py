@@ -83,7 +83,8 @@ def map_ahead(
 
 def progress(label: str, total: int | None) -> Any:
     """Return a tqdm bar, for `with`, that shows in a terminal or a notebook but not in logs."""
-    notebook = "ipykernel" in sys.modules
+    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    notebook = hasattr(shell, "kernel")
     if total == 0 or not (notebook or (sys.stderr and sys.stderr.isatty())):
         # A training job must run without tqdm.
         return nullcontext(SimpleNamespace(update=lambda count=1: None))
