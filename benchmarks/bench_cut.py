@@ -15,7 +15,7 @@ import soundfile
 import ttskit as tk
 from benchmarks.harness import DATA, Result, anonymous_mb, ljspeech
 from tests.segmenting.readings import make_reading
-from ttskit.features.recognition import open_recognizer
+from ttskit.features.recognition import hear
 
 RATE = 16_000
 
@@ -29,12 +29,12 @@ def beside_whisper(folder):
     model = pipeline(
         "automatic-speech-recognition", "openai/whisper-tiny", device="cpu", num_beams=1
     )
-    hear, inside = open_recognizer(model), []
-    hear(np.zeros(RATE, np.float32), RATE, "en")  # a first call is slower
+    inside = []
+    hear(model, np.zeros(RATE, np.float32), RATE, "en")  # a first call is slower
 
     def timed(inputs):
         start = time.perf_counter()
-        text = hear(inputs["raw"], inputs["sampling_rate"], "en")
+        text = hear(model, inputs["raw"], inputs["sampling_rate"], "en")
         inside.append(time.perf_counter() - start)
         return text
 

@@ -8,6 +8,8 @@ import ttskit as tk
 from tests.support import need_model
 from ttskit.audio import resample
 
+pytestmark = pytest.mark.slow
+
 
 def test_mimi_keeps_its_own_codes_and_the_words(data, tmp_path):
     jiwer, mimi = pytest.importorskip("jiwer"), need_model("kyutai/mimi")

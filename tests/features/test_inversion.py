@@ -28,6 +28,7 @@ def test_every_preset_gives_back_its_mel_and_level(speech, preset):
     assert wave.std() == pytest.approx(speech[0].std(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_it_comes_nearer_than_librosa(speech):
     librosa = pytest.importorskip("librosa")
     config = PRESETS["tacotron2"]

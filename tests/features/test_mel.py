@@ -83,6 +83,7 @@ def test_presets_match_their_models(name):
     np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_match_librosa_on_real_speech(data, name):
     path = data / "ljspeech/LJSpeech-1.1/wavs/LJ001-0001.wav"

@@ -47,6 +47,7 @@ def test_silence_and_noise_are_unvoiced():
     assert not prosody.pitch(0 * tone, MelConfig()).any()
 
 
+@pytest.mark.slow
 def test_energy_is_the_norm_of_the_spectrum():
     librosa = pytest.importorskip("librosa")
     wave = np.random.default_rng(0).normal(0, 0.1, 40_000).astype(np.float32)

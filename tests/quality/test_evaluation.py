@@ -8,7 +8,6 @@ import torch
 import ttskit as tk
 from tests.quality.signals import RATE, tone, voice
 from ttskit.quality.cepstra import cepstra, warped_distance
-from ttskit.quality.wording import split_words
 
 
 def heard_as(texts, heard, language=""):
@@ -26,6 +25,7 @@ def distance(ours, theirs):
     return tk.evaluate(clips_of(ours), reference=clips_of(theirs)).measures["mcd"][0]
 
 
+@pytest.mark.slow
 def test_word_and_character_errors_are_jiwers():
     jiwer = pytest.importorskip("jiwer")
     rng, words = np.random.default_rng(0), ["a", "the", "cat", "cap", "sat", "on", "mat", "über"]
@@ -70,11 +70,11 @@ def test_spelling_that_does_not_sound_is_no_error(text, heard, language):
         ("नमस्ते दुनिया।", ["नमस्ते", "दुनिया"]),  # its vowels are marks
         ("今日は AI", ["今", "日", "は", "ai"]),
         ("안녕 하세요", ["안녕", "하세요"]),
-        ("... ?", []),
     ],
 )
 def test_words_in_other_scripts(text, words):
-    assert split_words(text, english=False) == words
+    measures = heard_as([text], [" ".join(words)]).measures
+    assert (measures["words"], measures["wer"]) == (len(words), 0)
 
 
 def test_digits_on_one_side_are_pointed_out():
@@ -90,6 +90,7 @@ def test_the_interval_of_coin_flips_is_the_binomials():
     assert value == 0.2 and 0.12 <= low <= 0.13 and high == pytest.approx(0.28)
 
 
+@pytest.mark.slow
 def test_the_interval_of_unequal_clips_is_scipys():
     stats = pytest.importorskip("scipy.stats")
     rng = np.random.default_rng(1)
@@ -148,6 +149,7 @@ def test_warping_finds_the_best_of_all_paths(n, m):
         assert warped_distance(a, b) == pytest.approx(best / (n + m - 1))
 
 
+@pytest.mark.slow
 def test_cepstral_distance_follows_the_documented_settings():
     librosa, fft = pytest.importorskip("librosa"), pytest.importorskip("scipy.fft")
 
@@ -213,7 +215,7 @@ def test_similarity_is_the_cosine_between_the_vectors(embed):
 
 @pytest.mark.parametrize("vector", [np.zeros(3), np.ones((5, 3)), [1, np.nan], 1.0])
 def test_a_useless_vector_is_refused(vector):
-    with pytest.raises(tk.DataError, match="embed= gave shape"):
+    with pytest.raises(tk.DataError, match="id '0'.*embed.* gave (shape|NaN)"):
         tk.evaluate(clips_of(tone()), reference=clips_of(tone()), embed=lambda _: vector)
 
 

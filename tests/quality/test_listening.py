@@ -37,6 +37,7 @@ def test_the_sign_test_by_hand():
     assert sign_test(0, 0) == sign_test(3, 3) == 1
 
 
+@pytest.mark.slow
 def test_the_sign_test_is_scipys():
     stats = pytest.importorskip("scipy.stats")
     for wins, losses in [*np.ndindex(12, 12)][1:] + [(560, 640)]:
@@ -44,6 +45,7 @@ def test_the_sign_test_is_scipys():
         assert sign_test(wins, losses) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_sides_and_order_are_random_and_each_side_plays_its_voice(file):
     pair = voices(20)
     first, second = Listening(pair, file), Listening(pair, file)

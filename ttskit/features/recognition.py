@@ -1,71 +1,70 @@
-"""Speech recognisers behind one call, and the cache of what a named model heard."""
+"""Speech recognition: any recogniser as an extractor, and `transcribe`."""
 
-import contextlib
-import hashlib
 import os
-import re
-import unicodedata
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ttskit import audio
+from ttskit.corpus import Corpus
 from ttskit.errors import require
-from ttskit.files import cache_folder, write_atomic
+from ttskit.features.extractors import NO_KEY, Extractor
+from ttskit.features.measuring import measure_clips
 from ttskit.parallel import resolve_device
+from ttskit.text.languages import match_language
+from ttskit.text.spelling import letters as letters
 
 Asr = str | os.PathLike[str] | Callable[..., Any]  # a model's name, a pipeline or a function
-Recognizer = Callable[..., str]  # (wave, rate, language="") to what is said
 
+VERSION = 1  # raise it when a model would hear other words, so that cached transcripts are redone
 _MAX_SECONDS = 30  # the most that Whisper takes at once
-_WHISPER_CODES = {"nb": "no", "jv": "jw", "fil": "tl", "cmn": "zh"}  # where corpora use others
 
 
-def open_recognizer(asr: Asr) -> Recognizer:
-    """Return a function from a mono wave `(samples,)`, its rate and its language to text.
+def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
+    """Return the corpus with its empty texts filled in by a speech recogniser.
 
     `asr` is a model's name or folder, a transformers pipeline, or a function from
-    `{"raw": wave, "sampling_rate": 16000}` to a string or `{"text": ...}`. A named model is loaded
-    only for a clip that it has not heard before. Call the result from one thread.
+    `{"raw": wave, "sampling_rate": 16000}` to a string or `{"text": ...}`. Whisper is told each
+    row's `language`. Transcripts are cached when `asr` is a name or a folder.
 
-    >>> hear = open_recognizer(lambda inputs: f" {len(inputs['raw'])} samples")
-    >>> hear(np.zeros(8000, np.float32), 8000)
-    '16000 samples'
+    >>> from ttskit import demo_corpus
+    >>> corpus = demo_corpus()[:2].with_columns(text=["Typed.", ""])
+    >>> list(transcribe(corpus, lambda inputs: "Heard.")["text"])
+    ['Typed.', 'Heard.']
     """
+    texts, extractors = corpus["text"], {"heard": recognizer(asr)}
+    empty = np.flatnonzero([not text.strip() for text in texts])
+    texts[empty] = measure_clips(corpus[empty], extractors, label="Transcribing")["heard"]
+    return corpus.with_columns(text=texts)
+
+
+def recognizer(asr: Asr) -> Extractor:
+    """Return the extractor of a clip's transcript. Run it as "heard", so that the cache is shared.
+
+    A named model is loaded only when a clip's transcript is not in the cache.
+    """
+    # A batch size keeps it in the caller's thread: a model is not safe across threads.
+    extractor = partial(Extractor, needs=("audio", "rate", "language"), batch_size=1)
     if callable(asr):
-        return partial(_hear, asr)
+        return extractor(partial(_hear_all, lambda: asr), version=NO_KEY)
     if not isinstance(asr, str | os.PathLike):
         raise TypeError(
-            f"asr={asr!r} is no recogniser. Give a model's name, such as "
+            f"asr={asr!r} is not a speech recogniser. Give a model's name, such as "
             "'openai/whisper-small', a transformers pipeline or a function."
         )
     name = os.path.expanduser(asr)
-    # A folder's name says nothing about a model that was trained further, but its files do.
+    # A model in a folder may be trained further, so its files' times are part of the cache key.
     files = sorted(Path(name).iterdir()) if os.path.isdir(name) else []
-    version = repr([(str(file.resolve()), file.stat().st_mtime_ns) for file in files])
-    return partial(_recall, name, version)
-
-
-def _recall(name: str, version: str, wave: np.ndarray, rate: int, language: str = "") -> str:
-    """Return what a named model hears, from the cache if it has heard these samples before."""
-    digest = hashlib.sha256(repr((name, version, rate, _code(language))).encode())
-    digest.update(np.ascontiguousarray(wave, np.float32).data)
-    key = digest.hexdigest()
-    path = cache_folder() / "heard" / key[:2] / key[2:32]
-    with contextlib.suppress(OSError, UnicodeError):
-        return path.read_bytes().decode()
-    heard = _hear(_load(name, version), wave, rate, language)
-    with contextlib.suppress(OSError):  # the cache may be read-only, or cleared at any time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(path, heard.encode())
-    return heard
+    state = repr([(str(file.resolve()), file.stat().st_mtime_ns) for file in files])
+    load = partial(_load, name, state)
+    return extractor(partial(_hear_all, load), version=VERSION, settings=[name, state])
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, version: str) -> Any:
+def _load(name: str, state: str) -> Any:
     transformers = require("transformers", f"asr={name!r}")
     try:
         # Greedy search: the default of five beams costs several times as much.
@@ -80,19 +79,18 @@ def _load(name: str, version: str) -> Any:
         ) from error
 
 
-def _hear(asr: Callable[..., Any], wave: np.ndarray, rate: int, language: str = "") -> str:
+def _hear_all(load: Callable[[], Any], *clips: list[Any]) -> list[str]:
+    return [hear(load(), *clip) for clip in zip(*clips)]
+
+
+def hear(asr: Callable[..., Any], wave: np.ndarray, rate: int, language: str = "") -> str:
+    """Return what a pipeline or a function hears in a mono wave `(samples,)`."""
     wanted = getattr(getattr(asr, "feature_extractor", None), "sampling_rate", 16_000)
     wave = audio.resample(wave, rate, wanted)
     pieces = np.array_split(wave, max(-(-len(wave) // (_MAX_SECONDS * wanted)), 1))
     options = _tell_language(asr, language)
     results = [asr({"raw": piece, "sampling_rate": wanted}, **options) for piece in pieces]
     return " ".join((r if isinstance(r, str) else r["text"]).strip() for r in results)
-
-
-def _code(language: str) -> str:
-    """Return "en" for "EN", "en-US" and "en_GB"."""
-    code = re.split("[-_]", language.strip().lower())[0]
-    return _WHISPER_CODES.get(code, code)
 
 
 def _tell_language(asr: Any, language: str) -> dict[str, Any]:
@@ -103,21 +101,14 @@ def _tell_language(asr: Any, language: str) -> dict[str, Any]:
     preset = getattr(config, "language", None) or "language" in given
     if not known or preset or not getattr(config, "is_multilingual", True):
         return {}
-    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
-    code = TO_LANGUAGE_CODE.get(_code(language), _code(language))  # a name, such as "German"
-    return {"generate_kwargs": {"language": code}} if f"<|{code}|>" in known else {}
+    code = match_language(language, [token.strip("<|>") for token in known])
+    return {"generate_kwargs": {"language": code}} if code else {}
 
 
-def letters(text: str) -> str:
-    """Return what is spoken of a text: no case, spaces or punctuation.
-
-    >>> letters("“Yes,” she said.")
-    'yesshesaid'
-    """
-    return "".join(filter(_is_spoken, unicodedata.normalize("NFC", text).casefold()))
+# Until the audit has moved to `recognizer`:
+Recognizer = Callable[..., str]
 
 
-@cache
-def _is_spoken(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN"  # marks are the vowels of Indic scripts
+def open_recognizer(asr: Asr) -> Recognizer:
+    compute = recognizer(asr).compute
+    return lambda wave, rate, language="": compute([wave], [rate], [language])[0]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ttskit.audio import resample
+from ttskit.features.extractors import Extractor
 from ttskit.features.mel import MelConfig, log_mel
 
 _MEL = MelConfig(
@@ -17,13 +18,16 @@ _DCT = np.cos(np.pi * np.outer(_BANDS, np.arange(1, 14))) * np.sqrt(2) / _MEL.n_
 
 
 def cepstra(wave: np.ndarray, rate: int) -> np.ndarray:
-    """Return float64 `(frames, 13)` for a mono wave `(samples,)`, without its silent frames."""
+    """Return float32 `(frames, 13)` for a mono wave `(samples,)`, without its silent frames."""
     wave = resample(wave, rate, _MEL.sample_rate)
     wave = np.pad(wave, (0, max(_MEL.n_fft - len(wave), 0)))  # a failed clip must still count
     mel = log_mel(wave, _MEL.sample_rate, mel=_MEL).astype(float)
     power = (10 ** (mel / 10)).sum(axis=1)
     # Trimming only the ends would keep all the room noise between a click and the speech.
-    return mel[power >= power.mean() * 10 ** (-_QUIET / 10)] @ _DCT
+    return (mel[power >= power.mean() * 10 ** (-_QUIET / 10)] @ _DCT).astype(np.float32)
+
+
+CEPSTRA = Extractor(cepstra, version=1, needs=("audio", "rate"))
 
 
 def warped_distance(a: np.ndarray, b: np.ndarray) -> float:
@@ -35,7 +39,7 @@ def warped_distance(a: np.ndarray, b: np.ndarray) -> float:
     >>> warped_distance(np.array([[0.0], [3.0]]), np.array([[0.0], [0.0], [2.0]]))
     0.5
     """
-    a, b = sorted((a, b), key=len)
+    a, b = sorted((a.astype(float), b.astype(float)), key=len)
     best = np.cumsum(np.linalg.norm(b - a[0], axis=1))
     for frame in a[1:]:
         gaps = b - frame

@@ -5,27 +5,23 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from ttskit.audio import Clip, resample
-from ttskit.audio.clips import map_clips
 from ttskit.corpus import Corpus
-from ttskit.corpus.table import at_row, spans_of, where
+from ttskit.corpus.table import where
 from ttskit.errors import DataError, located
-from ttskit.features.extractors import Feature
+from ttskit.features.extractors import Feature, from_feature
+from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import check_wave
-from ttskit.features.recognition import Asr, letters, open_recognizer
-from ttskit.parallel import progress
-from ttskit.quality.cepstra import cepstra, warped_distance
-from ttskit.quality.wording import is_english, split_words
+from ttskit.features.recognition import Asr, recognizer
+from ttskit.quality.cepstra import CEPSTRA, warped_distance
 from ttskit.summaries import counted, summary_html
+from ttskit.text.spelling import letters, split_words
 
 _RESAMPLES = 5000
 # Each score's title, its format, and the measure that weighs its clips.
@@ -106,13 +102,13 @@ def evaluate(
     asr: Asr | None = None,
     embed: Callable[[np.ndarray], Any] | Feature | None = None,
 ) -> Evaluation:
-    """Score generated speech: `measures` has an array `(clips,)` and `scores` a figure for each.
+    """Score generated speech, for the whole corpus (`scores`) and for each clip (`measures`).
 
-    `asr` is a speech recogniser (a model's name, a transformers pipeline or a function). It gives
-    `wer` and `cer`, the errors as a share of the text's `words` and `characters`, and `heard`.
-    `reference` holds a recording for each id. It gives `mcd`, the mel-cepstral distance in dB after
-    time warping. With it, `embed` gives `similarity`, the cosine between two speaker vectors. It
-    is a function from a float32 wave `(S,)` at 16 kHz to a vector, or a `Feature` at another rate.
+    Each option adds scores. `asr`, a speech recogniser as in `transcribe`, adds the word and
+    character error rates `wer` and `cer`, and each clip's transcript `heard`. `reference`, a corpus
+    with a recording for each id, adds `mcd`: the mel-cepstral distance in dB, after time warping.
+    `embed` adds `similarity`, the cosine between the speaker vectors of clip and reference. It is a
+    function from a float32 wave `(S,)` at 16 kHz to a vector, or a `Feature` for another rate.
 
     >>> from ttskit import demo_corpus
     >>> gate = demo_corpus()[1:2]  # "Please shut the garden gate."
@@ -123,68 +119,53 @@ def evaluate(
     check_corpus("generated", generated)
     if reference is None and (asr is None or embed is not None):
         raise ValueError("Pass asr=, reference= or both. embed= needs reference= too.")
-    measures: dict[str, np.ndarray] = {}
+    written = [] if asr is None else _split_texts(generated)
+    extractors = {} if asr is None else {"heard": recognizer(asr)}
     if reference is not None:
         check_corpus("reference", reference)
-        pair = generated, reference[_find_rows(generated, reference, "the reference")]
-        frames = (_each_clip(side, "Measuring", cepstra) for side in pair)
-        measures["mcd"] = np.array(list(map(warped_distance, *frames)))
+        reference = reference[_find_rows(generated, reference, "the reference")]
+        on_both = {"cepstra": CEPSTRA}
         if embed is not None:
-            ours, theirs = (_embed(side, embed) for side in pair)
-            measures["similarity"] = (ours * theirs).sum(axis=1)
-    if asr is not None:
-        measures |= _count_errors(generated, asr)
+            feature = embed if isinstance(embed, Feature) else Feature(embed)
+            on_both["embed"] = from_feature("embed", feature, 16_000)
+        theirs = measure_clips(reference, on_both, label="Measuring the reference")
+        extractors |= on_both
+    # A clip that cannot be read raises, since leaving it out would flatter the score.
+    ours = measure_clips(generated, extractors, label="Evaluating")
+
+    measures = {} if asr is None else _count_errors(generated, written, ours["heard"])
+    if reference is not None:
+        measures["mcd"] = np.array(list(map(warped_distance, ours["cepstra"], theirs["cepstra"])))
+        if embed is not None:
+            a, b = map(_unit_vectors, (generated, reference), (ours["embed"], theirs["embed"]))
+            measures["similarity"] = (a * b).sum(axis=1)
     return Evaluation(generated, measures)
 
 
-def _each_clip(
-    corpus: Corpus, label: str, job: Callable[..., Any], *columns: str, workers: int | None = None
-) -> list[Any]:
-    """Return `job(wave, rate, *values of columns)` for each row. Rows that agree share one call."""
-    keys = list(zip(spans_of(corpus), *(corpus[name] for name in columns)))
-    unique, done = list(dict.fromkeys(keys)), {}
-
-    def run(i: int, clip: Clip) -> Any:
-        return job(clip.mono(), clip.rate, *unique[i][1:])
-
-    results = map_clips(run, [key[0] for key in unique], workers)
-    with closing(results), progress(label, len(unique)) as bar:
-        for i, result in results:
-            if isinstance(result, DataError):  # leaving the clip out would flatter the score
-                raise at_row(corpus, keys.index(unique[i]), result)
-            done[unique[i]] = result
-            bar.update()
-    return [done[key] for key in keys]
+def _unit_vectors(corpus: Corpus, values: list[np.ndarray]) -> np.ndarray:
+    """Return the clips' speaker vectors, scaled to length 1, as `(clips, size)`."""
+    vectors = [value.squeeze().astype(float) for value in values]
+    for row in (row for row, vector in enumerate(vectors) if vector.ndim != 1 or not vector.any()):
+        raise DataError(
+            f"{where(corpus, row)}: embed= gave shape {vectors[row].shape}, or only zeros. Return "
+            "one vector that is not zero, such as the mean over the frames."
+        )
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _embed(corpus: Corpus, embed: Any) -> np.ndarray:
-    """Return each clip's speaker vector, at length 1."""
-    feature = embed if isinstance(embed, Feature) else Feature(embed)
-
-    def job(wave: np.ndarray, rate: int) -> np.ndarray:
-        wave = resample(wave, rate, feature.sample_rate or 16_000)
-        found = feature.function([wave])[0] if feature.batch_size else feature.function(wave)
-        vector = torch.as_tensor(found).detach().cpu().double().squeeze().numpy()
-        if vector.ndim != 1 or not 0 < np.linalg.norm(vector) < np.inf:
-            raise DataError(
-                f"embed= gave shape {vector.shape} and norm {np.linalg.norm(vector):g}. Return one "
-                "finite vector that is not zero, such as the mean over the frames."
-            )
-        return vector / np.linalg.norm(vector)
-
-    return np.array(_each_clip(corpus, "Embedding", job, workers=0))
-
-
-def _count_errors(corpus: Corpus, asr: Asr) -> dict[str, np.ndarray]:
-    from rapidfuzz.distance.Levenshtein import distance
-
-    english = list(map(is_english, corpus["text"], corpus["language"]))
-    written = list(map(split_words, corpus["text"], english))
+def _split_texts(corpus: Corpus) -> list[list[str]]:
+    written = list(map(split_words, corpus["text"], corpus["language"]))
     for row in (row for row, words in enumerate(written) if not words):
         raise DataError(f"{where(corpus, row)}: the text has no word. Give what it should say.")
-    # A recogniser is not safe across threads, and uses every core by itself.
-    heard = _each_clip(corpus, "Recognising", open_recognizer(asr), "language", workers=0)
-    pairs = list(zip(written, map(split_words, heard, english)))
+    return written
+
+
+def _count_errors(
+    corpus: Corpus, written: list[list[str]], heard: list[str]
+) -> dict[str, np.ndarray]:
+    from rapidfuzz.distance.Levenshtein import distance
+
+    pairs = list(zip(written, map(split_words, heard, corpus["language"])))
     joined = [("".join(a), "".join(b)) for a, b in pairs]
     if ids := [
         id for id, texts in zip(corpus["id"], joined) if len(set(map(_has_digit, texts))) > 1

@@ -10,16 +10,14 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from ttskit.audio.pauses import Sounds
-from ttskit.features.recognition import letters
 from ttskit.segmenting.cutting import Piece, break_after, gain_after, join
 from ttskit.segmenting.subtitles import Cue
-from ttskit.text.numbers import year_or_cardinal
+from ttskit.text.spelling import UNSPACED, letters, spell
+from ttskit.text.spelling import mismatch as mismatch
 
 Span = tuple[int, int]  # a first word, and the one after the last
 
-# Thai, Lao, Burmese, Khmer, kana and Han are written without spaces: a character is a word there.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_CHARACTER = f"[(（「『《“‘]*[{_UNSPACED}]"
+_CHARACTER = f"[(（「『《“‘]*[{UNSPACED}]"  # a word, in a script without spaces
 _OPENER = r"(?:[«‹]\s|^[-–—]+ ?)"  # a French quotation mark, or the dash of a dialogue
 _WORD = re.compile(rf"{_CHARACTER}|{_OPENER}?(?:(?!--|{_CHARACTER})[^\s—–])+", re.MULTILINE)
 _UNSPOKEN = re.compile(  # footnote marks, rules, and Markdown's headings and emphasis
@@ -29,27 +27,6 @@ _SLIP = 5  # letters in a row, missing or added, that are more than a recogniser
 _GARBLE = 10  # the same for letters that are wrong in any way
 _SURE = 0.3  # a mismatch that unrelated words do not reach by chance
 _FAST = 1.35  # times the reader's usual rate, over which a text cannot have been said
-
-
-def spell(text: str) -> str:
-    """Return a text's letters, with numbers as English words, since either may be heard.
-
-    >>> spell("In 1,455.")
-    'infourteenfiftyfive'
-    """
-    text = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-    return letters(re.sub("[0-9]+", lambda digits: year_or_cardinal(digits[0]), text))
-
-
-def mismatch(text: str, heard: str) -> float:
-    """Return the edit distance between two texts' letters, over the longer one's length.
-
-    >>> mismatch("Good day.", "good day sirs and")
-    0.5
-    """
-    from rapidfuzz.distance import Levenshtein
-
-    return Levenshtein.normalized_distance(spell(text), spell(heard))
 
 
 class Script:

@@ -3,27 +3,30 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ttskit.audio.clips import Span, map_clips
 from ttskit.audio.pauses import Sounds, find_sounds, measure_levels
 from ttskit.corpus import Corpus, Skipped
 from ttskit.corpus.formats.paths import is_audio, nfc, walk
-from ttskit.corpus.table import at_row, spans_of, with_provenance
+from ttskit.corpus.table import with_provenance
 from ttskit.errors import DataError
-from ttskit.features.recognition import Asr, Recognizer, letters, open_recognizer
+from ttskit.features.extractors import Extractor
+from ttskit.features.measuring import measure_clips
+from ttskit.features.recognition import Asr, recognizer
+from ttskit.features.recognition import transcribe as transcribe
 from ttskit.files import StrPath, local_path, read_text
 from ttskit.parallel import progress
 from ttskit.segmenting import cutting
 from ttskit.segmenting.cutting import Piece
-from ttskit.segmenting.matching import Script, judge, match, measure_room, mismatch
+from ttskit.segmenting.matching import Script, judge, match, measure_room
 from ttskit.segmenting.subtitles import Cue, parse_cues, place_cues
+from ttskit.text.languages import match_language
+from ttskit.text.spelling import letters, mismatch
 
 Row = dict[str, Any]
 Words = Script | list[Cue] | None
@@ -62,7 +65,7 @@ def segment(
         raise ValueError(
             f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}."
         )
-    recognize = None if asr is None else open_recognizer(asr)
+    recognize = None if asr is None else recognizer(asr)
     whole = recordings if isinstance(recordings, Corpus) else _list_recordings(recordings)
     given = {"language": language, "speaker": speaker}
     whole = whole.with_columns(**{name: value for name, value in given.items() if value})
@@ -94,40 +97,12 @@ def segment(
     if not rows:
         cause = f" The first stretch: {skipped[0].message}" if skipped else ""
         warnings.warn(f"No clip was kept: see `skipped`.{cause}", stacklevel=2)
+    return with_provenance(_to_corpus(rows), None, skipped)
+
+
+def _to_corpus(rows: list[Row]) -> Corpus:
     columns = {name: [row[name] for row in rows] for name in _COLUMNS}
-    corpus = Corpus(columns | {"mismatch": np.array([row["mismatch"] for row in rows], float)})
-    return with_provenance(corpus, None, skipped)
-
-
-def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
-    """Return a corpus whose empty texts are what `asr` hears, in each row's `language`.
-
-    `asr` is a model's name, a transformers pipeline, or a function like this one:
-
-    >>> from ttskit import demo_corpus
-    >>> corpus = demo_corpus()[:2].with_columns(text=["Typed.", ""])
-    >>> list(transcribe(corpus, lambda inputs: "Heard.")["text"])
-    ['Typed.', 'Heard.']
-    """
-    recognize, texts = open_recognizer(asr), corpus["text"]
-    empty = np.flatnonzero([not text.strip() for text in texts])
-    for i, heard in _listen(recognize, spans_of(corpus[empty]), corpus["language"][empty]):
-        if isinstance(heard, DataError):
-            raise at_row(corpus, int(empty[i]), heard)
-        texts[empty[i]] = heard
-    return corpus.with_columns(text=texts)
-
-
-def _listen(
-    recognize: Recognizer, spans: Sequence[Span], languages: Any
-) -> Iterator[tuple[int, Any]]:
-    """Yield each span's place, and what is heard in it or the error of its audio."""
-    # A recogniser is not safe across threads, and uses every core by itself.
-    results = map_clips(lambda i, clip: recognize(clip.mono(), clip.rate, languages[i]), spans, 0)
-    with closing(results), progress("Listening", len(spans)) as bar:
-        for result in results:
-            yield result
-            bar.update()
+    return Corpus(columns | {"mismatch": np.array([row["mismatch"] for row in rows], float)})
 
 
 def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
@@ -158,9 +133,8 @@ def _index_texts(folder: Path) -> dict[str, list[tuple[Path, str]]]:
 
 def _choose_text(found: list[tuple[Path, str]], language: str) -> Path | None:
     """Prefer subtitles to a script, and of those the ones in the recording's language."""
-    found = [
-        (path, tag) for path, tag in found if tag in ("", language[:2].lower()) or not language
-    ]
+    wanted = match_language(language, [tag for _, tag in found if tag])
+    found = [(path, tag) for path, tag in found if not tag or tag == wanted or not language]
     if len({tag for _, tag in found}) > 1 and not language and all(tag for _, tag in found):
         names = ", ".join(str(path) for path, _ in found)
         raise DataError(f"There are subtitles in several languages: {names}. Give language=.")
@@ -214,7 +188,7 @@ def _find_pieces(
     sounds: Sounds,
     words: Words,
     name: str,
-    recognize: Recognizer | None,
+    recognize: Extractor | None,
     shortest: float,
     longest: float,
 ) -> tuple[list[Piece], list[Cue]]:
@@ -224,11 +198,10 @@ def _find_pieces(
         if recognize is None:
             return pieces
         fresh = [piece for piece in pieces if piece.heard is None and not piece.fault]
-        spans = [(row["audio"], *sounds.span(piece)) for piece in fresh]
-        for i, heard in _listen(recognize, spans, [row["language"]] * len(spans)):
-            if isinstance(heard, DataError):
-                raise heard
-            fresh[i].heard = heard
+        clips = _to_corpus([_to_row(row, sounds, piece) for piece in fresh])
+        found = measure_clips(clips, {"heard": recognize}, label="Listening")
+        for piece, heard in zip(fresh, found["heard"]):
+            piece.heard = heard
         return pieces
 
     def check_fit(pieces: list[Piece], total: int) -> None:
@@ -308,7 +281,7 @@ def _name(row: Row, start: float, end: float) -> str:
 
 def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     start, end = sounds.span(piece)
-    share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard)
+    share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard, row["language"])
     text = " ".join(piece.text.split())
     return dict(row, id=_name(row, start, end), text=text, start=start, end=end, mismatch=share)
 

@@ -50,6 +50,7 @@ def aligner():
     return CTCAligner(need_model("facebook/wav2vec2-base-960h"))
 
 
+@pytest.mark.slow
 def test_word_boundaries_are_near_the_real_textgrids(data, aligner):
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")[[1, 3, 7]]
     store, errors = tk.prepare(corpus, text="english", durations=aligner), []
@@ -63,6 +64,7 @@ def test_word_boundaries_are_near_the_real_textgrids(data, aligner):
     assert np.median(errors) <= 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["Nobody would say this sentence here.", "Too long. " * 40])
 def test_a_wrong_transcript_is_named(aligner, text):
     with pytest.raises(tk.DataError, match="does not match the text"):

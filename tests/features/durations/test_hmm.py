@@ -15,7 +15,6 @@ from ttskit.errors import DataError
 from ttskit.features.durations import hmm, read_textgrid
 from ttskit.features.durations.units import PAUSE, spell
 from ttskit.features.durations.viterbi import best_paths
-from ttskit.text import split_text
 
 RATE = 16_000
 HERTZ = {"a": 300, "b": 700, "c": 1500, "d": 3000}
@@ -52,7 +51,7 @@ def test_the_search_equals_brute_force(seed):
         ("한か", "h a n k a"),
         ("क्षि", "क ष ि"),
         (["▁the", "Ġcat", "##s"], "t h e c a t s"),
-        (split_text(tk.tokenizer("bytes"), "ɔ。é"), "ɔ e"),
+        (tk.tokenizer("bytes").split("ɔ。é"), "ɔ e"),
     ],
 )
 def test_the_sounds_of_each_kind_of_symbol(symbols, sounds):
@@ -108,7 +107,7 @@ def test_a_new_clip_is_aligned_to_its_known_times(model, song, symbols, places):
 
 def test_a_characters_bytes_share_its_time(model, song):
     whole = model.align(",áb cd, ba,", song[0], RATE).ends
-    ends = model.align(split_text(tk.tokenizer("bytes"), ",áb cd, ba,"), song[0], RATE).ends
+    ends = model.align(tk.tokenizer("bytes").split(",áb cd, ba,"), song[0], RATE).ends
     assert ends == pytest.approx(np.insert(whole, 1, whole[:2].mean()))
 
 
@@ -156,6 +155,7 @@ def test_what_cannot_be_aligned_is_refused(model, text, seconds, cause):
         model.align(text, np.zeros(seconds * RATE), RATE)
 
 
+@pytest.mark.slow
 @given(
     symbols=st.lists(st.text(min_size=1, max_size=3) | st.sampled_from(["<0xC3>", "<0xA9>", " "])),
     samples=st.integers(0, 8000),
@@ -184,10 +184,11 @@ def test_the_sample_is_bounded_and_passes_over_bad_clips(pairs, monkeypatch):
     assert len(hmm.draw_sample(pairs * 1000)) == 10
     bad = [("ab" * 6, ("absent.wav", None, None)), (",", pairs[0][1])]
     assert 5 <= len(hmm.draw_sample(bad * 100 + pairs)) < 20
-    with pytest.raises(DataError, match=r"No clip is fit.*absent\.wav"):
+    with pytest.raises(DataError, match=r"No clip can be used.*absent\.wav"):
         hmm.learn(bad[:1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pauses", [True, False])
 def test_phones_learnt_from_twenty_real_clips_lie_near_the_textgrids(data, pauses):
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")
@@ -207,6 +208,7 @@ def test_phones_learnt_from_twenty_real_clips_lie_near_the_textgrids(data, pause
     assert np.mean(errors <= 0.05) >= 0.9
 
 
+@pytest.mark.slow
 def test_one_model_finds_the_words_of_three_synthetic_voices():
     corpus = tk.demo_corpus()
     voices = corpus["speaker"]
@@ -224,6 +226,7 @@ def test_one_model_finds_the_words_of_three_synthetic_voices():
         assert np.median(np.concatenate(errors[12 * voice :][:12])) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["characters", "bytes", "symbols", "english", "phonemes"])
 def test_prepare_learns_durations_for_every_tokenizer(name):
     corpus = tk.demo_corpus()[:4]
@@ -231,7 +234,7 @@ def test_prepare_learns_durations_for_every_tokenizer(name):
         corpus = corpus.with_columns(text=corpus["phonemes"])
     try:
         table = tk.tokenizer(name, blank=True)
-        split_text(table, "One.")
+        table.split("One.")
     except ModuleNotFoundError as error:
         pytest.skip(str(error))
     store = tk.prepare(corpus, text=table, durations="learn")

@@ -140,6 +140,7 @@ def test_attention_gives_the_heaviest_forward_path(frames, tokens, seed):
     assert from_attention(attention).tolist() == np.bincount(best, minlength=tokens).tolist()
 
 
+@pytest.mark.slow
 def test_real_textgrids_with_pitch_and_energy(data):
     pytest.importorskip("parselmouth")
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")

@@ -133,6 +133,7 @@ SPLICE = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(SPLICE, max_size=3))
 def test_damage_gives_phones_or_a_data_error(save, splices):

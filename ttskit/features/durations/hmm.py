@@ -7,12 +7,12 @@ re-estimation from a flat start, which needs no labels but the text.
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttskit.audio import Clip
 from ttskit.audio.clips import Span, map_clips
 from ttskit.errors import DataError
 from ttskit.features.durations.units import PAUSE, Link, spell, units_of
@@ -52,7 +52,7 @@ class Alignment(NamedTuple):
     """Where a clip's symbols lie, and how well they fit."""
 
     ends: np.ndarray  # (symbols,): the second at which each ends
-    misfit: float  # nats a frame of speech by which the best state beats the aligned one
+    misfit: float  # mean log-likelihood by which a speech frame's best state beats its aligned one
 
 
 def make_example(symbols: Sequence[str], wave: Any, sample_rate: int) -> Example:
@@ -222,21 +222,15 @@ def draw_sample(pairs: Pairs, workers: int | None = None) -> list[Example]:
             else:
                 examples.append(result)
     if not examples:
-        raise DataError(f"No clip is fit to learn durations from. {problem}")
+        raise DataError(f"No clip can be used to learn durations. {problem}")
     return examples
 
 
 def _read_examples(pairs: Pairs, workers: int | None) -> list[Example | DataError]:
-    results = map_clips(
-        lambda i, clip: make_example(pairs[i][0], clip.mono(), clip.rate),
-        [span for _, span in pairs],
-        workers,
-    )
-    found = {}
-    with closing(results), progress("Sampling", len(pairs)) as bar:
-        for i, result in results:
-            found[i] = result
-            bar.update()
+    def read(i: int, clip: Clip) -> Example:
+        return make_example(pairs[i][0], clip.mono(), clip.rate)
+
+    found = dict(map_clips(read, [span for _, span in pairs], workers))
     return [found[i] for i in sorted(found)]
 
 
@@ -252,10 +246,7 @@ def learn(pairs: Pairs, workers: int | None = None) -> Aligner:
     >>> len(ends) == len(corpus[0]["text"])
     True
     """
-    examples = draw_sample(pairs, workers)
     with progress("Learning durations", ROUNDS) as bar:
-        models = []
-        for model in learn_rounds(examples):
-            models.append(model)
+        for model in learn_rounds(draw_sample(pairs, workers)):  # noqa: B007 (the last one counts)
             bar.update()
-    return models[-1]
+    return model
