@@ -1,14 +1,14 @@
-"""What an item's fields are, and the `Source` that hands them to the collator."""
+"""An item's fields, with their padding and axes, and the `Source` that batches are read from."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Subset
 
 from ttskit.errors import DataError
 
@@ -22,7 +22,7 @@ class Field:
     kind: str = "array"  # or "number", "string" or "json"
     dtype: str | None = None
     shape: tuple[int, ...] = ()  # of one step of an array, whose first axis is time
-    pad: float = field(default=0, compare=False)
+    pad: float | None = field(default=0, compare=False)  # None where joined datasets disagree
     # What the steps count: "frames", "tokens", "samples", or None. `find_axes` resolves "unknown".
     axis: str | None = field(default="unknown", compare=False)
 
@@ -33,43 +33,158 @@ class Field:
 
 
 Schema = dict[str, Field]
+# All the fields of some rows, and the values of those that were asked for. Numbers come as one
+# array, arrays as (each one's bytes, each one's length), and anything else as a list.
+Columns = tuple[Schema, dict[str, Any]]
 
 # Conventions for items that come with no schema, such as those of a user's own dataset.
 PAD_VALUES: dict[str, float] = {"targets": -100}  # what torch's cross-entropy ignores
-_MAIN_AXES = {"mel": "frames", "codes": "frames", "wave": "samples", "tokens": "tokens"}
+MAIN_AXES = {"mel": "frames", "codes": "frames", "wave": "samples", "tokens": "tokens"}
 _TOKEN_FIELDS = ("tokens", "targets", "durations", "token_pitch", "token_energy")
 PITCH_FIELDS = ("pitch", "token_pitch")  # 0 where unvoiced
 FLOAT_FIELDS = ("mel", "pitch", "energy", "wave", "token_pitch", "token_energy")
-STANDARD_FIELDS = {*_MAIN_AXES, *_TOKEN_FIELDS, *FLOAT_FIELDS}
+STANDARD_FIELDS = {*MAIN_AXES, *_TOKEN_FIELDS, *FLOAT_FIELDS}
 
 
-class Source(Protocol):
-    """Rows that the collator can fetch by field: a store's, or a list's."""
+@runtime_checkable
+class MapDataset(Protocol):
+    """What torch calls a map-style dataset, such as a list."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Source(ABC):
+    """Numbered rows that are read by field. `as_source` makes one of any dataset."""
+
+    schema: Schema
+    steady = True  # whether a row is never longer than `lengths` says
 
     @property
-    def schema(self) -> Schema: ...
+    def known(self) -> Schema:
+        """What holds for every row, whatever the rows of one batch suggest."""
+        return self.schema
 
-    def lengths(self, name: str) -> np.ndarray: ...
+    def learn_axes(self, frames: np.ndarray) -> None:  # noqa: B027
+        """Take note of each row's frames, if the fields' axes must be found from the items."""
 
-    def fetch(self, name: str, rows: np.ndarray) -> Any:
-        """Return numbers as an array, arrays as `(each one's bytes, lengths)`, others as a list."""
+    @abstractmethod
+    def lengths(self, name: str) -> np.ndarray:
+        """Return int64 (rows,): each row's length in a sequence."""
+
+    @abstractmethod
+    def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
+        """Return some fields of some rows, as they are in `epoch`."""
+
+    def read_ahead(self, rows: np.ndarray, names: Sequence[str]) -> None:  # noqa: B027
+        """Start reading these rows from disk, where that is possible, without waiting."""
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:
+        """Return uninitialised memory (count,) for a batch."""
+        return np.empty(count, dtype)
+
+
+class HasSource(ABC):
+    """A dataset that can give whole columns, which is faster than an item at a time."""
+
+    @abstractmethod
+    def __source__(self) -> Source | None:
+        """Return its source, or None if a user's code may have changed the items."""
+
+
+def own_source(data: object) -> Source | None:
+    return data.__source__() if isinstance(data, HasSource) else None
 
 
 class StoredItem(Item):
-    """An item that remembers its store's schema, so that it collates as the store would."""
+    """An item that remembers its store's fields, also when it is pickled for another process."""
 
+    schema: Schema
+
+
+class _StoredArray(np.ndarray):
+    """Owns the memory of an item's array, so that `{**item}` or `item["mel"][:9]` remembers too."""
+
+    schema: Schema
+    name: str
+
+
+def stored_array(values: np.ndarray, dtype: np.dtype[Any], schema: Schema, name: str) -> np.ndarray:
+    """Return a plain array with a copy of a store's values, which `item_schema` recognises."""
+    owner = _StoredArray(values.shape, dtype)
+    owner[...], owner.schema, owner.name = values, schema, name
+    return owner.view(np.ndarray)
+
+
+def item_schema(item: Mapping[str, Any]) -> Schema:
+    """Return the fields of the store that an item, or any of its arrays, came from."""
+    if isinstance(item, StoredItem):
+        return item.schema
     schema: Schema = {}
+    for name, value in item.items():
+        while type(value) is np.ndarray:
+            value = value.base
+        if isinstance(value, _StoredArray):
+            schema = value.schema | schema | {name: value.schema[value.name]}
+    return schema
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+
+def dataset_schema(data: object, outer: tuple[object, ...] = ()) -> Schema:
+    """Return what a dataset declares without being read: its `pad_values`, or those inside it.
+
+    A wrapper, such as torch's `Subset`, has the fields of the datasets in its attributes.
+    """
+    if source := own_source(data):
+        return source.schema
+    parts = []
+    for value in getattr(data, "__dict__", {}).values():
+        several = isinstance(value, list | tuple) and value and _is_dataset(value[0])
+        parts += filter(_is_dataset, value if several else [value])
+    outer = (*outer, data)
+    inside = [part for part in parts if not any(part is each for each in outer)]
+    schema = join_schemas(dataset_schema(part, outer) for part in inside)
+    return with_padding(schema, getattr(data, "pad_values", None) or {})
+
+
+def _is_dataset(value: object) -> bool:
+    plain_data = isinstance(value, Mapping | torch.Tensor) or not hasattr(value, "__dict__")
+    return not plain_data and isinstance(value, MapDataset)
+
+
+def join_schemas(schemas: Iterable[Schema]) -> Schema:
+    """Return the fields of several datasets or items that share a batch."""
+    joined: Schema = {}
+    for schema in {id(each): each for each in schemas}.values():
+        for name, theirs in schema.items():
+            ours = joined.setdefault(name, theirs)
+            if ours.pad != theirs.pad and str(ours.pad) != str(theirs.pad):  # NaN can be padding
+                joined[name] = replace(ours, pad=None)
+    return joined
+
+
+def with_padding(schema: Schema, pad_values: Mapping[str, float]) -> Schema:
+    """Return a schema in which some fields have other padding."""
+    pads = pad_values.items()
+    return schema | {name: replace(schema.get(name, Field()), pad=plain(x)) for name, x in pads}
+
+
+def padding_of(name: str, field: Field) -> float:
+    """Return a field's padding, unless the datasets that it was joined from disagree on it."""
+    if field.pad is None:
+        raise DataError(
+            f"The joined datasets pad {name!r} differently. Prepare them with the same settings, "
+            f"or choose one value with pad_values={{{name!r}: ...}}."
+        )
+    return field.pad
 
 
 def frame_field(names: Collection[str]) -> str | None:
     """Return the field whose length counts as an item's frames."""
-    return next((name for name in _MAIN_AXES if name in names), None)
+    return next((name for name in MAIN_AXES if name in names), None)
 
 
-def find_axes(schema: Schema, lengths: Callable[[str], Any]) -> Schema:
+def find_axes(schema: Schema, lengths: Callable[[str], np.ndarray]) -> Schema:
     """Resolve unknown axes: an array shares that of a main field with the same lengths."""
     arrays = [name for name, each in schema.items() if each.kind == "array"]
     main = frame_field(arrays)
@@ -80,7 +195,7 @@ def find_axes(schema: Schema, lengths: Callable[[str], Any]) -> Schema:
             if anchor != "tokens" and name in _TOKEN_FIELDS:
                 continue
             if name == anchor or np.array_equal(lengths(name), lengths(anchor)):
-                return _MAIN_AXES[anchor]
+                return MAIN_AXES[anchor]
         return None if main else "frames"
 
     unknown = (name for name in arrays if schema[name].axis == "unknown")
@@ -93,16 +208,10 @@ def describe(value: Any) -> Field:
     return Field(kind, shape=value.shape[1:] if kind == "array" else ())
 
 
-def find_pad_values(data: Any) -> Mapping[str, float]:
-    """Return a dataset's pad values, even from inside torch's `Subset` or `ConcatDataset`."""
-    if isinstance(data, Subset):
-        return find_pad_values(data.dataset)
-    if isinstance(data, ConcatDataset):
-        first, *others = map(find_pad_values, data.datasets)
-        if any(other != first for other in others):
-            raise DataError(f"The joined datasets pad differently: {first}, then {others}.")
-        return first
-    return getattr(data, "pad_values", {})
+def find_pad_values(data: object) -> dict[str, float]:
+    """Return the padding that a dataset declares, for the fields where that is not 0."""
+    pads = {name: padding_of(name, each) for name, each in dataset_schema(data).items()}
+    return {name: value for name, value in pads.items() if value or name in PAD_VALUES}
 
 
 def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -141,7 +250,7 @@ def name_item(item: Mapping[str, Any], index: int) -> str:
     return f"Item {index} (id {item['id']!r})" if "id" in item else f"Item {index}"
 
 
-def check_fields(item: Any, index: int, first: Mapping[str, Any]) -> None:
+def check_fields(item: object, index: int, first: Mapping[str, Any]) -> None:
     """Refuse an item that is not a dict with the fields of the `first`."""
     if not isinstance(item, Mapping):
         raise DataError(

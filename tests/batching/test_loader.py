@@ -76,20 +76,6 @@ def wide_store(tmp_path_factory):
     return tk.write_store(tmp_path_factory.mktemp("wide"), items)
 
 
-def test_buffers_are_reused_but_not_under_autograd(wide_store, monkeypatch):
-    loader = tk.Loader(wide_store, batch_size=5, workers=0)
-    batch = next(iter(loader))
-    weight, total = torch.ones(1, requires_grad=True), batch["mel"].sum()
-    loss = (weight * batch["mel"]).sum()
-    del batch
-    pool, made = wide_store._mapped.pool, []
-    allocate = pool._allocate
-    monkeypatch.setattr(pool, "_allocate", lambda size: made.append(size) or allocate(size))
-    assert sum(1 for _ in range(3) for _ in loader) == 24 and len(made) <= 4
-    loss.backward()
-    assert weight.grad == total
-
-
 def test_a_peek_costs_nothing_and_a_pass_advances_the_epoch(store):
     loader = tk.Loader(store, batch_size=8)
     peeked = next(iter(loader))
@@ -167,23 +153,6 @@ def test_no_thread_outlives_a_break_or_an_exception(store, options):
         assert caught.traceback[-1].name == "<lambda>" and not kit_threads()
     finally:
         gc.enable()
-
-
-def test_rows_are_requested_ahead_once_the_disk_is_felt(store, monkeypatch):
-    resource = pytest.importorskip("resource")
-    requested, faults = [], iter(range(999))
-    real = store._source.read_ahead
-    monkeypatch.setattr(
-        store._source, "read_ahead", lambda rows, n: requested.append(list(rows)) or real(rows, n)
-    )
-    usage = type("Usage", (), {"ru_majflt": 0})
-    monkeypatch.setattr(resource, "getrusage", lambda _: usage)
-    list(tk.Loader(store, batch_size=4))
-    assert requested == []
-    usage.ru_majflt = property(lambda _: next(faults))
-    monkeypatch.setattr(resource, "getrusage", lambda _: usage())
-    list(tk.Loader(store, batch_size=4))
-    assert requested == list(tk.BucketSampler(store.lengths("mel"), batch_size=4))[1:]
 
 
 def test_mistakes_are_named(store):

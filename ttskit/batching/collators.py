@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,24 +10,24 @@ import numpy as np
 import torch
 
 from ttskit.batching.transfer import pin, send
+from ttskit.datasets.sources import read_items
 from ttskit.errors import DataError
 from ttskit.fields import (
     PAD_VALUES,
+    Columns,
     Field,
     Schema,
-    Source,
-    check_fields,
     find_axes,
     frame_field,
-    kind_of,
-    name_item,
-    plain,
+    own_source,
+    padding_of,
     wide,
+    with_padding,
 )
-from ttskit.store.buffers import BufferPool
 from ttskit.store.mapped import SMALL
-from ttskit.store.store import source_of
 from ttskit.summaries import summary_html
+
+Allocate = Callable[[int, np.dtype[Any]], np.ndarray]
 
 
 class Batch(dict[str, Any]):
@@ -107,7 +106,7 @@ class Batch(dict[str, Any]):
         """Return a new batch with its tensors in pinned memory."""
         return self._map(pin)
 
-    def _map(self, change: Any) -> "Batch":
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
         changed = Batch({k: change(v) if torch.is_tensor(v) else v for k, v in self.items()})
         changed._schema = self._schema
         return changed
@@ -168,10 +167,10 @@ def collate(
 ) -> Batch:
     """Pad arrays on their first axis, stack numbers and list everything else.
 
-    Integers become int64 and floats float32. `pad_to` rounds the frame axis up to a multiple,
-    for a reduction factor. `pad_values` maps fields to their padding; the default is the store's
-    when the items come straight from one, and otherwise 0, or -100 for `targets`. `pack`
-    lays sequences end to end instead; arrays on no axis of time, such as vectors, stay in rows.
+    Integers become int64 and floats float32. `pad_to=4` pads the frames to a multiple of 4, for a
+    reduction factor. A store's items are padded as the store says (a mel with silence), and others
+    with 0, or -100 for `targets`; `pad_values={"mel": 0}` overrides either. `pack` lays the
+    sequences end to end in one row instead. Fixed-size vectors then keep a row for each item.
 
     >>> items = [{"id": "a", "mel": np.ones((3, 80))}, {"id": "b", "mel": np.ones((2, 80))}]
     >>> batch = collate(items, pad_to=2)
@@ -184,40 +183,35 @@ def collate(
         raise ValueError(f"pack=True adds no padding, so it cannot take pad_to={pad_to}.")
     if len(items) == 0:
         raise ValueError("Cannot collate an empty list of items.")
-    source, rows = source_of(items) or ItemSource(items), np.arange(len(items))
-    pads = {**getattr(items, "pad_values", {}), **(pad_values or {})}
-    return collate_rows(source, rows, list(source.schema), pad_to, pads, source.pool, pack=pack)
+    source = own_source(items)
+    columns = read_items(items, {})
+    return pad_columns(columns, pad_to, pad_values, pack, source.empty if source else np.empty)
 
 
-def collate_rows(
-    source: Source,
-    rows: np.ndarray,
-    names: Sequence[str],
+def pad_columns(
+    columns: Columns,
     pad_to: int,
-    pad_values: Mapping[str, float],
-    pool: BufferPool | None = None,
+    pad_values: Mapping[str, float] | None,
+    pack: bool,
+    empty: Allocate = np.empty,
     widen: bool = True,
-    pack: bool = False,
 ) -> Batch:
-    """Return a batch of some rows and fields. Without `widen`, float16 stays as it is."""
-    batch, schema = Batch(), source.schema
-    batch._schema = schema
+    """Return a batch of what a source has read. Without `widen`, float16 stays as it is."""
+    batch, schema = Batch(), columns[0]
+    batch._schema = schema = with_padding(schema, pad_values) if pad_values else schema
     main = pad_to > 1 and frame_field([name for name, f in schema.items() if f.kind == "array"])
     rounded = schema[main].axis if main else "frames"
-    for name in names:
-        field, values = schema[name], source.fetch(name, rows)
+    for name, values in columns[1].items():
+        field = schema[name]
         if field.kind == "array":
             pieces, lengths = values
             width = round_up(max(lengths), pad_to if field.axis == rounded else 1)
             if pack and (field.axis or frame_field([name])):  # one row, which needs no padding
                 pieces, width = [memoryview(b"".join(pieces))], sum(lengths)
-                batch[f"{name}_offsets"] = torch.from_numpy(
-                    np.array([0, *accumulate(lengths)], np.int64)
-                )
-            value = plain(pad_values[name]) if name in pad_values else field.pad
-            if value != field.pad:
-                batch._schema = batch._schema | {name: replace(field, pad=value)}
-            flat = _pad(pieces, width * field.step_bytes, str(field.dtype), value, pool, widen)
+                offsets = np.array([0, *accumulate(lengths)], np.int64)
+                batch[f"{name}_offsets"] = torch.from_numpy(offsets)
+            size, value = width * field.step_bytes, padding_of(name, field)
+            flat = _pad(pieces, size, str(field.dtype), value, empty, widen)
             batch[name] = torch.from_numpy(flat.reshape(len(pieces), width, *field.shape))
             batch.setdefault(f"{name}_lengths", torch.from_numpy(np.array(lengths, np.int64)))
         elif field.kind == "number":
@@ -230,86 +224,27 @@ def collate_rows(
 def schema_of(batch: Batch) -> Schema:
     """Return the axis and padding of each sequence in a batch, with any added since collating."""
     schema = {name: batch._schema.get(name, Field()) for name in batch._sequences()}
-    return find_axes(schema, lambda name: batch[f"{name}_lengths"].cpu())
+    return find_axes(schema, lambda name: batch[f"{name}_lengths"].numpy(force=True))
 
 
-def with_sequence(batch: Batch, name: str, values: Any, lengths: Any, field: Field) -> Batch:
+def with_sequence(
+    batch: Batch, name: str, values: torch.Tensor, lengths: torch.Tensor, field: Field
+) -> Batch:
     """Return a batch with one more sequence, or a new one of that name, for later transforms."""
     changed = Batch({**batch, name: values, f"{name}_lengths": lengths})
     changed._schema = {**batch._schema, name: field}
     return changed
 
 
-class ItemSource:
-    """A list of items as a `Source`. `axes` gives those that are known from the whole dataset."""
-
-    pool = None
-
-    def __init__(
-        self, items: Sequence[Mapping[str, Any]], axes: Mapping[str, str | None] | None = None
-    ) -> None:
-        for index, item in enumerate(items):
-            check_fields(item, index, items[0])
-        self._items, self._stored = items, getattr(items[0], "schema", {})
-        self._columns = {name: [plain(item[name]) for item in items] for name in items[0]}
-        schema = {name: self._describe(name) for name in self._columns}
-        for name in schema.keys() & (axes or ()):
-            schema[name] = replace(schema[name], axis=axes[name])  # type: ignore[index]
-        framed = [name for name, f in schema.items() if (f.kind, f.axis) == ("array", "frames")]
-        main = frame_field(framed)
-        for name in framed if main else ():  # a store's items may have been edited since
-            if not np.array_equal(self.lengths(name), self.lengths(str(main))):
-                schema[name] = replace(schema[name], axis="unknown")
-        self.schema = find_axes(schema, self.lengths)
-
-    def _describe(self, name: str) -> Field:
-        values, stored = self._columns[name], self._stored.get(name, Field())
-        kinds = [kind_of(value) for value in values]
-        if stored.kind == "json" and not any(hasattr(item[name], "shape") for item in self._items):
-            return stored  # such as lists of numbers, in a column that also holds None
-        if set(kinds) == {"number"}:
-            return Field("number")
-        if set(kinds) == {"array"}:
-            for index, value in enumerate(values):
-                if value.shape[1:] != values[0].shape[1:]:
-                    raise DataError(
-                        f"Cannot collate {name!r}. Item {index} has shape {value.shape} and item 0 "
-                        f"has {values[0].shape}. Time must be the first axis, and the other axes "
-                        "must agree."
-                    )
-            # An empty list has no type of its own.
-            dtype = wide(np.result_type(*{v.dtype for v in values if v.size} or {values[0].dtype}))
-            pad = PAD_VALUES.get(name, 0)
-            return Field("array", dtype.name, values[0].shape[1:], pad, stored.axis)
-        if any(value.size for value, kind in zip(values, kinds) if kind == "array"):
-            odd = next(index for index, kind in enumerate(kinds) if kind != "array")
-            raise DataError(
-                f"{name_item(self._items[odd], odd)} has {name}={values[odd]!r:.40}, where other "
-                "items have an array. Give every item an array, or leave the field out."
-            )
-        return Field("json")
-
-    def lengths(self, name: str) -> np.ndarray:
-        return np.array([len(value) for value in self._columns[name]])
-
-    def fetch(self, name: str, rows: np.ndarray) -> Any:
-        field, values = self.schema[name], [self._columns[name][row] for row in rows.tolist()]
-        if field.kind == "array":
-            arrays = (np.ascontiguousarray(value, field.dtype) for value in values)
-            return [array.ravel().view(np.uint8) for array in arrays], list(map(len, values))
-        return np.array(values) if field.kind == "number" else [self._items[i][name] for i in rows]
-
-
 def _pad(
-    pieces: list[Any], size: int, dtype: str, value: float, pool: BufferPool | None, widen: bool
+    pieces: list[Any], size: int, dtype: str, value: float, empty: Allocate, widen: bool
 ) -> np.ndarray:
     """Return buffers of `dtype` as one flat array, with each padded to `size` bytes."""
     stored, final, filler = _plan_padding(dtype, value)
-    take = pool.take if pool else np.empty
     if not filler:  # such as -1 among unsigned codes: pad in the batch's type instead
         pieces = [np.frombuffer(p, stored).astype(final).view(np.uint8).data for p in pieces]
         size = size // stored.itemsize * final.itemsize
-        return _pad(pieces, size, final.name, value, pool, widen)
+        return _pad(pieces, size, final.name, value, empty, widen)
     tail = filler * ((size - min(map(len, pieces))) // stored.itemsize)
     small = size * len(pieces) <= SMALL
     fill = tail if small else np.frombuffer(tail, np.uint8)
@@ -318,13 +253,13 @@ def _pad(
     if small:
         flat = np.frombuffer(bytearray().join(parts), stored)
     else:  # NumPy lets other threads run while it copies
-        flat = take(size * len(pieces) // stored.itemsize, stored)
+        flat = empty(size * len(pieces) // stored.itemsize, stored)
         np.concatenate(parts, out=flat.view(np.uint8))
     if flat.dtype == final or (flat.dtype == np.float16 and not widen):
         return flat
     if flat.nbytes <= SMALL and flat.dtype != np.float16:
         return flat.astype(final)
-    widened = take(len(flat), final)
+    widened = empty(len(flat), final)
     if flat.dtype == np.float16:  # torch uses the CPU's own conversion, and NumPy may not
         torch.from_numpy(widened).copy_(torch.from_numpy(flat))
     else:

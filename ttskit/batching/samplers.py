@@ -16,6 +16,7 @@ from ttskit.batching import fit_loop, planning
 from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
+from ttskit.datasets.prompts import Indices
 from ttskit.errors import DataError, check_choice
 from ttskit.summaries import counted, summary_html
 
@@ -26,14 +27,6 @@ class TooLong(DataError):
     """An item fits no batch. `index` is its place in the lengths."""
 
     index: int
-
-
-class _Indices(list[int]):
-    """A batch's indices with their epoch, which a `DataLoader` hands to `__getitems__` intact."""
-
-    def __init__(self, indices: list[int], epoch: int) -> None:
-        super().__init__(indices)
-        self.epoch = epoch
 
 
 class _Position(NamedTuple):
@@ -91,7 +84,6 @@ class BucketSampler(Resumable):
     _rank = _world = _count = 0  # until `join_ranks`
     _latest = (0, 0)
     _loaded_by = 0  # the Lightning loop that resumed it
-    _tells_epoch = False  # see `tell_epochs`
 
     def __init__(
         self,
@@ -209,7 +201,7 @@ class BucketSampler(Resumable):
         def list_indices(epoch: int, steps: Steps) -> Batches:
             for place, indices in steps:
                 self._latest = epoch, place
-                yield _Indices(indices.tolist(), epoch) if self._tells_epoch else indices.tolist()
+                yield Indices(indices.tolist(), epoch)
 
         return run_pass(self, lambda *plan: stage(list_indices(*plan)))
 
@@ -336,11 +328,6 @@ def join_ranks(sampler: BucketSampler, rank: int, world_size: int) -> None:
     sampler._rank, sampler._world = int(rank), int(world_size)
     sampler._count = min(sampler._planner.usual, even)
     sampler._move(epoch, batches if taken else 0, taken)
-
-
-def tell_epochs(sampler: BucketSampler) -> None:
-    """Make each list of indices carry its `epoch`, for a dataset whose items depend on that."""
-    sampler._tells_epoch = True
 
 
 def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batches:

@@ -32,18 +32,16 @@ class RandomSegments:
     Batch(mel=(4, 32, 80), wave=(4, 8192), 5 keys)
     """
 
-    _hop: int | None = None  # for pickles from before `hop_length`
-
     def __init__(self, frames: int, *, mel: MelLike | None, hop_length: int | None = None) -> None:
         if frames < 1:
             raise ValueError(f"frames={frames} must be 1 or more.")
         if (mel is None) == (hop_length is None) or (hop_length or 1) < 1:
             raise ValueError("Give mel=store.recipe or else mel=None and a hop_length in samples.")
-        self._frames, self._hop = frames, hop_length
-        self._mel: Any = None if mel is None else resolve_mel(mel)
+        self._mel = None if mel is None else resolve_mel(mel)
+        self._frames, self._hop = frames, self._mel.hop_length if self._mel else hop_length or 1
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
-        hop, schema = self._hop or self._mel.hop_length, schema_of(batch)
+        hop, schema = self._hop, schema_of(batch)
         steps = {"frames": 1, "samples": hop}  # in a frame
         scales = {name: steps[field.axis] for name, field in schema.items() if field.axis in steps}
         if not scales:
@@ -61,7 +59,7 @@ class RandomSegments:
         cut = batch
         for name, scale in scales.items():
             rows = batch[name]
-            pad = self._mel.silence if name == "mel" and self._mel else schema[name].pad
+            pad = self._mel.silence if name == "mel" and self._mel else schema[name].pad or 0
             empty = rows.new_full((len(rows), self._frames * scale, *rows.shape[2:]), pad)
             cut = with_sequence(cut, name, empty, lengths * scale, schema[name])
             for row, (start, n) in enumerate((torch.stack([starts, lengths], 1) * scale).tolist()):

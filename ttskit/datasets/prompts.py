@@ -21,6 +21,16 @@ def during(epoch: int) -> Iterator[None]:
         EPOCH.reset(token)
 
 
+class Indices(list[int]):
+    """A batch's indices with their epoch, which a `DataLoader` hands to `__getitems__` intact."""
+
+    __slots__ = ("epoch",)
+
+    def __init__(self, indices: list[int], epoch: int) -> None:
+        super().__init__(indices)
+        self.epoch = epoch
+
+
 class Prompts:
     """Gives each item a new prompt every epoch, but always one of about the same length.
 

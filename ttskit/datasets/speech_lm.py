@@ -7,22 +7,28 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from ttskit.corpus.selection import select_rows
 from ttskit.datasets.prompts import EPOCH, Prompts, during
 from ttskit.datasets.tokens import TokenTTSDataset, codebook_size_of, read_field
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import PAD_VALUES, Field, Item, plain
+from ttskit.fields import PAD_VALUES, Columns, Field, HasSource, Item, Source, plain, with_padding
 from ttskit.store.mapped import Selection
 from ttskit.store.store import Store, source_of
 
 _IGNORED = int(PAD_VALUES["targets"])
 _SAMPLE = 128  # clips that are read to find the codebooks' number and size
 _Flat = tuple[np.ndarray, list[int]]  # some clips' int64 values end to end, and each one's steps
+_SCHEMA = {
+    "id": Field("json"),
+    "tokens": Field("array", "int64", axis="tokens"),
+    "targets": Field("array", "int64", axis="tokens"),
+    "prompt_id": Field("json"),
+}
 
 
-class SpeechLMDataset(Dataset[Item]):
+class SpeechLMDataset(Dataset[Item], HasSource):
     """Items of `id`, `tokens` (N,) and `targets` (N,), from a store or a `TokenTTSDataset`.
 
     A clip is `bos`, its text, `sep`, its codes frame by frame, and `eos`; code c of codebook k has
@@ -165,6 +171,29 @@ class SpeechLMDataset(Dataset[Item]):
             text, speech = text[tokens:], speech[frames * count :]
         return np.frombuffer(bytearray().join(parts), np.int64)
 
+    def _sequences(self, items: np.ndarray, epoch: int) -> dict[str, tuple[Any, ...]]:
+        """Return every field of some items, with one epoch's prompts. Ids come as memoryviews."""
+        clips, prompted = items, [False] * len(items)
+        if self._prompts:
+            pairs = np.stack([self._prompts.choose(items, epoch), items], axis=1)
+            clips, prompted = pairs[pairs >= 0], (pairs[:, 0] >= 0).tolist()
+        rows = self._rows[clips]
+        names, codes = self._read("id", rows), self._read_flat("codes", rows)
+        ids = self._join(self._read_flat("tokens", rows), codes, names)
+        learnt, ends = ids.copy(), [0, *accumulate(self._lengths[clips].tolist())]
+        inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
+        for has_prompt in prompted:
+            own = first + has_prompt
+            start, stop = ends[first], ends[own + 1]
+            learnt[start : stop - codes[1][own] * self.codebooks - 1] = _IGNORED
+            prompt = names[first] if has_prompt else None
+            found.append((names[own], inputs[start : stop - 1], targets[start + 1 : stop], prompt))
+            first = own + 1
+        return dict(zip(_SCHEMA, zip(*found)))
+
+    def __source__(self) -> Source | None:
+        return _Sequences(self) if type(self).__getitem__ is SpeechLMDataset.__getitem__ else None
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -172,12 +201,12 @@ class SpeechLMDataset(Dataset[Item]):
         if not hasattr(index, "__index__") or np.ndim(index):
             raise TypeError(f"Give one item's number, not {index!r:.40}. Select from the store.")
         rows = select_rows([int(index)], len(self))
-        columns = Sequences(self, rows, EPOCH.get(self._epoch)).columns
+        columns = self._sequences(rows, EPOCH.get(self._epoch))
         item = {name: columns[name][0] for name in self.fields}
         return item | {name: np.frombuffer(item[name], np.int64) for name in ("tokens", "targets")}
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `tell_epochs`
+        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `Indices`
             return [self[index] for index in indices]
 
     def set_epoch(self, epoch: int) -> None:
@@ -243,43 +272,35 @@ class SpeechLMDataset(Dataset[Item]):
         )
 
 
-class Sequences:
-    """Some items of a `SpeechLMDataset`, with one epoch's prompts, as a `Source`."""
+class _Sequences(Source):
+    """A `SpeechLMDataset` as a source, which makes a whole batch's sequences at once."""
 
-    schema = {
-        "id": Field("json"),
-        "tokens": Field("array", "int64", axis="tokens"),
-        "targets": Field("array", "int64", pad=_IGNORED, axis="tokens"),
-        "prompt_id": Field("json"),
-    }
-
-    def __init__(self, data: SpeechLMDataset, items: np.ndarray, epoch: int) -> None:
-        clips, prompted = items, [False] * len(items)
-        if data._prompts:
-            pairs = np.stack([data._prompts.choose(items, epoch), items], axis=1)
-            clips, prompted = pairs[pairs >= 0], (pairs[:, 0] >= 0).tolist()
-        rows = data._rows[clips]
-        names, codes = data._read("id", rows), data._read_flat("codes", rows)
-        ids = data._join(data._read_flat("tokens", rows), codes, names)
-        learnt, ends = ids.copy(), [0, *accumulate(data._lengths[clips].tolist())]
-        inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
-        for has_prompt in prompted:
-            own = first + has_prompt
-            start, stop = ends[first], ends[own + 1]
-            learnt[start : stop - codes[1][own] * data.codebooks - 1] = _IGNORED
-            prompt = names[first] if has_prompt else None
-            found.append((names[own], inputs[start : stop - 1], targets[start + 1 : stop], prompt))
-            first = own + 1
-        self.columns: dict[str, Any] = dict(zip(self.schema, zip(*found)))
+    def __init__(self, data: SpeechLMDataset) -> None:
+        self._data = data
+        schema = with_padding(_SCHEMA, {**PAD_VALUES, **data.pad_values})
+        self.schema = {name: schema[name] for name in data.fields}
 
     def lengths(self, name: str) -> np.ndarray:
-        return np.array([len(value) for value in self.columns[name]])
+        return self._data.lengths(name)
 
-    def fetch(self, name: str, rows: np.ndarray) -> Any:
-        values = list(map(self.columns[name].__getitem__, rows.tolist()))
-        if self.schema[name].kind != "array":
-            return values
-        return [value.cast("B") for value in values], list(map(len, values))
+    def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
+        found = self._data._sequences(rows, epoch)
+        columns: dict[str, Any] = {name: list(found[name]) for name in names}
+        for name in columns.keys() & {"tokens", "targets"}:
+            columns[name] = [ids.cast("B") for ids in found[name]], list(map(len, found[name]))
+        return self.schema, columns
+
+
+def check_prompts(data: object) -> None:
+    """Refuse a prompted dataset inside torch's `Subset` or `ConcatDataset`, at any depth."""
+    parts: list[Any] = [data.dataset] if isinstance(data, Subset) else []
+    for part in data.datasets if isinstance(data, ConcatDataset) else parts:
+        check_prompts(part)
+        if isinstance(part, SpeechLMDataset) and part._prompts:
+            raise DataError(
+                "Prompts must stay inside the selection, and a Subset or ConcatDataset hides it. "
+                "Split or join the stores first, and make a SpeechLMDataset of the result."
+            )
 
 
 def _flatten(arrays: Sequence[np.ndarray]) -> _Flat:

@@ -13,7 +13,7 @@ from ttskit.datasets.base import FileDataset, load_array
 from ttskit.errors import DataError, located
 from ttskit.fields import Item
 from ttskit.files import StrPath, read_json_records
-from ttskit.text import Tokenizer, extend, look_up, split_text, tokenizer
+from ttskit.text import Tokenizer, tokenizer
 
 _KEYS = {"token_path": str, "text": str, "n_tokens": int}
 Entry = tuple[str, dict[str, Any]]  # where it stands, and what it says
@@ -80,14 +80,14 @@ class TokenTTSDataset(FileDataset):
         self.tokenizer, texts, self._tokens = tokenizer(text), [], []
         for where, record in self._entries:
             with located(where):
-                texts.append(split_text(self.tokenizer, record["text"].strip()))
+                texts.append(self.tokenizer.split(record["text"].strip()))
                 if not record["n_tokens"]:
                     raise DataError("n_tokens is 0. Remove the entry.")
-        if len(self.tokenizer.symbols) == 1:  # a table that is still to be learnt
-            self.tokenizer = extend(self.tokenizer, chain.from_iterable(texts))
+        if self.tokenizer.is_new:
+            self.tokenizer = self.tokenizer.extend(chain.from_iterable(texts))
         for (where, _), symbols in zip(self._entries, texts):
             with located(where):
-                self._tokens.append(np.array(look_up(self.tokenizer, symbols), np.int32))
+                self._tokens.append(np.array(self.tokenizer.look_up(symbols), np.int32))
         records = [record for _, record in self._entries]
         own = ("id", "text", "tokens", "codes")
         self._extras = list({k: 0 for r in records for k in r if k not in own and k not in _KEYS})

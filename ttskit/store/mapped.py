@@ -14,7 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.errors import DataError
-from ttskit.fields import PAD_VALUES, STANDARD_FIELDS, Item, Schema, StoredItem, find_axes, wide
+from ttskit.fields import (
+    PAD_VALUES,
+    STANDARD_FIELDS,
+    Columns,
+    Item,
+    Schema,
+    Source,
+    StoredItem,
+    find_axes,
+    stored_array,
+    wide,
+)
 from ttskit.store.buffers import BufferPool
 from ttskit.store.shards import DAMAGE, MANIFEST, Shard, map_file, read_manifest
 
@@ -73,15 +84,18 @@ class MappedStore:
         return find_axes(schema, Selection(self).lengths)
 
 
-class Selection:
+class Selection(Source):
     """Some rows of a mapped store, in order. With `rows=None`, all of them at no cost."""
 
     def __init__(self, mapped: MappedStore, rows: np.ndarray | None = None) -> None:
-        self.mapped, self.rows, self.pool = mapped, rows, mapped.pool
+        self.mapped, self.rows = mapped, rows
 
     @property
-    def schema(self) -> Schema:
+    def schema(self) -> Schema:  # type: ignore[override]
         return self.mapped.schema
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:
+        return self.mapped.pool.take(count, dtype)
 
     def locate(self, rows: np.ndarray) -> np.ndarray:
         """Turn places in the selection into rows of the index."""
@@ -96,6 +110,9 @@ class Selection:
         mapped, rows = self.mapped, self.locate(rows)
         starts, stops = mapped.spans[name].take(rows, 0).T.tolist()
         return mapped.shard_of[name].take(rows).tolist(), starts, stops
+
+    def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
+        return self.mapped.schema, {name: self.fetch(name, rows) for name in names}
 
     def fetch(self, name: str, rows: np.ndarray) -> Any:
         field, (numbers, starts, stops) = self.mapped.fields[name], self._find(name, rows)
@@ -118,18 +135,18 @@ class Selection:
             return values
         dtype, shape = np.dtype(field.dtype), (-1, *field.shape)
         kept = dtype if dtype == np.float64 else wide(dtype)
-        return [np.frombuffer(piece, dtype).astype(kept).reshape(shape) for piece in values[0]]
+        arrays = (np.frombuffer(piece, dtype).reshape(shape) for piece in values[0])
+        return [stored_array(array, kept, self.schema, name) for array in arrays]
 
     def items(self, rows: np.ndarray) -> list[Item]:
         columns = (self.values(name, rows) for name in self.schema)
         lists = (column if isinstance(column, list) else column.tolist() for column in columns)
-        items: list[Any] = [StoredItem(zip(self.schema, values)) for values in zip(*lists)]
+        items = [StoredItem(zip(self.schema, values)) for values in zip(*lists)]
         for item in items:
             item.schema = self.schema
-        return items
+        return list(items)
 
     def read_ahead(self, rows: np.ndarray, names: Sequence[str]) -> None:
-        """Ask the system to start reading these rows from disk, without waiting for it."""
         advise, page = _madvise(), os.sysconf("SC_PAGESIZE")
         for name in names:
             for number, start, stop in zip(*self._find(name, rows)):

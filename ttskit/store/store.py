@@ -14,8 +14,8 @@ import numpy as np
 
 from ttskit import text
 from ttskit.corpus.selection import Selectable
-from ttskit.errors import DataError
-from ttskit.fields import PAD_VALUES, PITCH_FIELDS, Item, frame_field
+from ttskit.errors import DataError, require
+from ttskit.fields import PITCH_FIELDS, HasSource, Item, find_pad_values, frame_field
 from ttskit.files import StrPath, local_path
 from ttskit.store.mapped import MappedStore, Selection
 from ttskit.store.recipe import Recipe, differences, merge
@@ -25,7 +25,7 @@ from ttskit.summaries import format_seconds, summary_html
 _OLD_DIGITS, _DIGITS = 16, 20  # of a fingerprint in format versions 1 and 2, which hash differently
 
 
-class Store(Selectable):
+class Store(Selectable, HasSource):
     """Items on disk, read through a memory map. `prepare`, `write_store` and `open_store` make one.
 
     `store[i]` is a dict, `store["speaker"]` a NumPy array, and a mask, indices or a slice give a
@@ -41,6 +41,9 @@ class Store(Selectable):
 
     def __init__(self, mapped: MappedStore, rows: np.ndarray | None = None) -> None:
         self._mapped, self._rows, self._source = mapped, rows, Selection(mapped, rows)
+
+    def __source__(self) -> Selection:
+        return self._source
 
     def _field(self, name: str, *kinds: str) -> str:
         names = self._names(*kinds) if kinds else list(self.fields)
@@ -67,6 +70,25 @@ class Store(Selectable):
     def _ids(self) -> Iterable[Any]:
         """Items without ids go by their place."""
         return self["id"] if "id" in self.fields else self._source.locate(np.arange(len(self)))
+
+    def _symbols(self) -> Iterator[Sequence[Any]]:
+        """Yield each item's tokens for `describe`, without the blanks between them."""
+        if "tokens" not in self.fields:
+            yield from super()._symbols()
+            return
+        tokenizer = self.tokenizer
+        table = np.array(tokenizer.symbols if tokenizer else (), object)
+        real = slice(1, None, 2) if tokenizer and tokenizer.blank else slice(None)
+        for start in range(0, len(self), 4096):
+            for ids in self[start : start + 4096]["tokens"]:
+                yield (table[ids[real]] if tokenizer else ids.ravel()).tolist()
+
+    def to_pandas(self) -> Any:
+        """Return a pandas `DataFrame` of the fields, with `NAME_lengths` in place of each array."""
+        arrays = self._names("array")
+        columns = {name: self[name] for name in self.fields if name not in arrays}
+        columns |= {f"{name}_lengths": self.lengths(name) for name in arrays}
+        return require("pandas", "to_pandas").DataFrame(columns)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Item]:
         items = _LazyItems.__new__(_LazyItems)
@@ -95,8 +117,7 @@ class Store(Selectable):
     @property
     def pad_values(self) -> dict[str, float]:
         """What each sequence is padded with, where that is not 0."""
-        pads = PAD_VALUES | self._mapped.manifests[0]["pad_values"]
-        return {name: value for name, value in pads.items() if name in self._mapped.fields}
+        return find_pad_values(self)
 
     @property
     def tokenizer(self) -> text.Tokenizer | None:
@@ -176,7 +197,7 @@ class Store(Selectable):
         return summary_html("Store", self._facts(), rows, [{"other fields": ", ".join(others)}])
 
 
-class _LazyItems(UserList[Item]):
+class _LazyItems(UserList[Item], HasSource):
     """A list of items that is read when first touched. Untouched, `collate` fetches it whole."""
 
     store: Store | None = None
@@ -190,15 +211,12 @@ class _LazyItems(UserList[Item]):
     def __len__(self) -> int:
         return len(self.data if "data" in vars(self) or self.store is None else self.store)
 
-    @property
-    def pad_values(self) -> dict[str, float]:
-        return self.store.pad_values if self.store else {}
+    def __source__(self) -> Selection | None:
+        return None if "data" in vars(self) else source_of(self.store)
 
 
-def source_of(data: Any) -> Selection | None:
-    """Return the `Source` behind a store, or behind its items if nobody can have changed them."""
-    if isinstance(data, _LazyItems) and "data" not in vars(data):
-        data = data.store
+def source_of(data: object) -> Selection | None:
+    """Return the mapped rows behind a store, or None for anything else."""
     return data._source if isinstance(data, Store) else None
 
 

@@ -1,0 +1,160 @@
+"""Any dataset as a `Source`, and any list of items as columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, Subset
+
+from ttskit.datasets.prompts import during
+from ttskit.errors import DataError
+from ttskit.fields import (
+    MAIN_AXES,
+    PAD_VALUES,
+    Columns,
+    Field,
+    MapDataset,
+    Schema,
+    Source,
+    check_fields,
+    dataset_schema,
+    find_axes,
+    frame_field,
+    item_schema,
+    join_schemas,
+    kind_of,
+    name_item,
+    own_source,
+    plain,
+    wide,
+)
+from ttskit.parallel import progress
+
+Items = Sequence[Mapping[str, Any]]
+
+
+def as_source(data: MapDataset) -> Source:
+    """Return the source of a store, a list of items, or any other map-style dataset."""
+    return own_source(data) or DatasetSource(data)
+
+
+class DatasetSource(Source):
+    """A dataset that gives one item at a time: a list, a user's own, or a wrapper of a store."""
+
+    steady = False
+
+    def __init__(self, data: MapDataset) -> None:
+        self._data, self._declared = data, dataset_schema(data)
+        self._lengths: dict[str, np.ndarray] = {}
+        self._extremes: list[int] = []
+        self.schema = read_items([data[0]], self._declared)[0]
+
+    def lengths(self, name: str) -> np.ndarray:
+        if name not in self._lengths:
+            found = _ask_lengths(self._data, name)
+            self._lengths |= self._scan(name) if found is None else {name: found}
+        return self._lengths[name]
+
+    def _scan(self, wanted: str) -> dict[str, np.ndarray]:
+        """Read every item, for its length in `wanted`, and in the tokens to spare a second scan."""
+        names = self.schema.keys() & {wanted, "tokens"}
+        found = {name: np.zeros(len(self._data), np.int64) for name in names}
+        with progress("Measuring", len(self._data)) as bar:
+            for index in range(len(self._data)):
+                check_fields(item := self._data[index], index, self.schema)
+                for name, lengths in found.items():
+                    lengths[index] = length_hint(item[name])
+                bar.update()
+        return found
+
+    def learn_axes(self, frames: np.ndarray) -> None:
+        # One batch cannot show them: a vector may happen to be as long as all its frames.
+        if any(
+            f.kind == "array" and n not in (*MAIN_AXES, "targets") for n, f in self.schema.items()
+        ):
+            self._extremes = [int(frames.argmin()), int(frames.argmax())]
+
+    @cached_property
+    def known(self) -> Schema:
+        """The declared fields, with the axes that the shortest and the longest item show."""
+        extremes = [self._data[row] for row in self._extremes]
+        found = read_items(extremes, self._declared)[0] if extremes else {}
+        return self._declared | {name: f for name, f in found.items() if f.kind == "array"}
+
+    def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
+        with during(epoch):
+            if several := getattr(self._data, "__getitems__", None):
+                items = several(rows.tolist())
+            else:
+                items = [self._data[row] for row in rows.tolist()]
+        return read_items(items, self.known, names)
+
+
+def _ask_lengths(data: MapDataset, name: str) -> np.ndarray | None:
+    """Return the lengths that a dataset can give without reading its items."""
+    if type(data) is Subset:
+        whole = _ask_lengths(data.dataset, name)  # type: ignore[arg-type]
+        return None if whole is None else whole[np.asarray(data.indices, np.int64)]
+    if type(data) is ConcatDataset:
+        parts: list[Any] = [_ask_lengths(part, name) for part in data.datasets]  # type: ignore[arg-type]
+        return None if any(part is None for part in parts) else np.concatenate(parts)
+    method = getattr(data, "lengths", None)
+    return np.asarray(method(name)) if callable(method) else None
+
+
+def read_items(items: Items, known: Schema, names: Sequence[str] | None = None) -> Columns:
+    """Return the columns of a list of items. `known` is what their whole dataset has shown."""
+    if source := own_source(items):
+        schema, columns = source.read(np.arange(len(items)), names or list(source.schema))
+        pads = {n: replace(f, pad=known[n].pad) for n, f in schema.items() if n in known}
+        return schema | pads, columns
+    for index, item in enumerate(items):
+        check_fields(item, index, items[0])
+    known = join_schemas(map(item_schema, items)) | known
+    values = {name: [plain(item[name]) for item in items] for name in items[0]}
+    schema = {name: _describe(name, values[name], items, known) for name in values}
+    arrays = [name for name, field in schema.items() if field.kind == "array"]
+    lengths = {name: np.array(list(map(len, values[name]))) for name in arrays}
+    framed = [name for name in arrays if schema[name].axis == "frames"]
+    if main := frame_field(framed):  # a store's items may have been edited since
+        for name in (name for name in framed if not np.array_equal(lengths[name], lengths[main])):
+            schema[name] = replace(schema[name], axis="unknown")
+
+    def column(name: str) -> Any:
+        if name in lengths:
+            each = (np.ascontiguousarray(value, schema[name].dtype) for value in values[name])
+            return [array.ravel().view(np.uint8) for array in each], lengths[name].tolist()
+        return np.array(values[name]) if schema[name].kind == "number" else [i[name] for i in items]
+
+    return find_axes(schema, lengths.__getitem__), {name: column(name) for name in names or values}
+
+
+def _describe(name: str, values: list[Any], items: Items, known: Schema) -> Field:
+    """Return the field that holds these values of the items."""
+    kinds, field = list(map(kind_of, values)), known.get(name) or Field(pad=PAD_VALUES.get(name, 0))
+    shaped = (isinstance(item[name], np.ndarray | np.generic | torch.Tensor) for item in items)
+    if field.kind == "json" and not any(shaped):
+        return field  # such as lists of numbers, in a column that also holds None
+    if set(kinds) == {"number"}:
+        return Field("number")
+    if set(kinds) == {"array"}:
+        for index, value in enumerate(values):
+            if value.shape[1:] != values[0].shape[1:]:
+                raise DataError(
+                    f"Cannot collate {name!r}. Item {index} has shape {value.shape} and item 0 has "
+                    f"{values[0].shape}. Time must be the first axis, and the others must agree."
+                )
+        # An empty list has no type of its own.
+        dtype = wide(np.result_type(*{v.dtype for v in values if v.size} or {values[0].dtype}))
+        return Field("array", dtype.name, values[0].shape[1:], field.pad, field.axis)
+    if any(value.size for value, kind in zip(values, kinds) if kind == "array"):
+        odd = next(index for index, kind in enumerate(kinds) if kind != "array")
+        raise DataError(
+            f"{name_item(items[odd], odd)} has {name}={values[odd]!r:.40}, where other "
+            "items have an array. Give every item an array, or leave the field out."
+        )
+    return Field("json")
