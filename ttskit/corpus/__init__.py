@@ -1,10 +1,10 @@
-"""What was recorded: the table of utterances, its audio, and the layouts that it comes in."""
+"""What was recorded: the table of utterances, and the layouts that it is stored in."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ttskit.corpus.exporting import export
+from ttskit.corpus.exporting import Export
 from ttskit.corpus.formats import read, writers
 from ttskit.corpus.formats.reading import Reading
 from ttskit.corpus.formats.speakers import restore_names
@@ -29,9 +29,9 @@ class Corpus(Utterances):
     def write(self, path: StrPath, *, format: str | None = None) -> Path:
         """Write a manifest to a file, or into a folder, and return its path.
 
-        `format` is "csv", "xlsx", "parquet", "ljspeech", "filelist", "nemo" or "lhotse"; by
-        default the file's name tells, or it is CSV. What the format cannot hold is refused, and a
-        warning names any further columns that it leaves out.
+        `format` is "csv", "xlsx", "parquet", "ljspeech", "filelist", "nemo" or "lhotse". By
+        default it follows from the file's name, or is CSV. Rows that the format cannot hold raise
+        `DataError`, and a warning names any columns that it leaves out.
 
         >>> Corpus({"audio": ["wavs/a.wav"], "text": ["One."]}).write(".", format="ljspeech").name
         'metadata.csv'
@@ -60,7 +60,7 @@ class Corpus(Utterances):
         >>> demo_corpus()[:2].export("voice", format="f5").load_audio(0)[1]
         24000
         """
-        return export(self, local_path(folder), format, val, sample_rate, trim_db, level_db)
+        return Export(local_path(folder), format, val, sample_rate, trim_db, level_db).run(self)
 
 
 def read_corpus(

@@ -1,17 +1,15 @@
-"""What a corpus or a store holds: as figures by speaker, and as a pandas table."""
+"""What `describe` reports of a corpus or a store: hours, lengths and symbols, by speaker."""
 
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from ttskit.errors import DataError, require
 from ttskit.summaries import shorten, summary_html
 
+Symbol = str | int  # an int where a store has token ids but no tokenizer
 _SHOWN = 20  # speakers; the rest are only in `speakers`
 _RAREST = 10
 
@@ -40,12 +38,8 @@ class Description:
         if len(named) > _SHOWN:
             groups.append(dict.fromkeys(groups[0], "") | {"speaker": f"{len(named[_SHOWN:])} more"})
         rarest = [
-            {
-                "rarest symbol": _name(r["symbol"]),
-                "count": f"{r['count']:,}",
-                "in": str(r["example"]),
-            }
-            for r in self.rarest[:_RAREST]
+            {"rarest symbol": _name(symbol), "count": f"{count:,}", "in": str(example)}
+            for symbol, count, example in map(dict.values, self.rarest[:_RAREST])
         ]
         return [groups, rarest] if rarest else [groups]
 
@@ -62,7 +56,7 @@ def _format(key: str, value: float) -> str:
     return f"{value:,.3f}" if key == "hours" else f"{value:,.1f} s"
 
 
-def _name(symbol: Any) -> str:
+def _name(symbol: Symbol) -> str:
     """Add the code point to a letter that may be invisible, or look like another."""
     odd = isinstance(symbol, str) and len(symbol) == 1 and not symbol.isascii()
     return f"{symbol!r} U+{ord(symbol):04X}" if odd else repr(symbol)
@@ -75,51 +69,24 @@ def _table_text(rows: list[dict[str, str]]) -> str:
     return "\n".join("  ".join(line).rstrip() for line in cells)
 
 
-def _is_corpus(data: Any) -> bool:
-    return hasattr(data, "to_arrow")
-
-
-def _measure(data: Any) -> tuple[np.ndarray | None, str]:
-    """Return the rows' seconds, or else why not. A corpus of text alone needs no reason."""
-    try:
-        return data["seconds"], ""
-    except DataError as error:
-        note = f"No lengths, as some audio cannot be read: see audit(corpus). {error}"
-        return None, note if any(data["audio"]) else ""
-
-
-def _symbols(data: Any, names: Sequence[str]) -> Iterator[Sequence[Any]]:
-    """Yield each row's tokens in a store that has them, and otherwise its text's characters."""
-    if "tokens" in names and not _is_corpus(data):
-        tokenizer = data.tokenizer
-        table = tokenizer and np.array(tokenizer.symbols, object)
-        real = slice(1, None, 2) if tokenizer and tokenizer.blank else slice(None)
-        for start in range(0, len(data), 4096):
-            for ids in data[start : start + 4096]["tokens"]:
-                yield (table[ids[real]] if tokenizer else ids.ravel()).tolist()
-    elif "text" in names:
-        for text in data["text"]:  # `write_store` takes anything under this name
-            yield unicodedata.normalize("NFC", text) if isinstance(text, str) else ""
-
-
-def describe(data: Any, ids: Sequence[Any]) -> Description:
-    """Return the figures of a corpus or a store, whose rows have these ids."""
-    names = data.columns if _is_corpus(data) else data.fields
-    speakers = list(map(str, data["speaker"])) if "speaker" in names else [""] * len(data)
-    seconds, note = _measure(data) if _is_corpus(data) or "seconds" in names else (None, "")
-
-    counts: dict[str, Counter[Any]] = defaultdict(Counter)
-    examples: dict[Any, Any] = {}
-    for id, speaker, symbols in zip(ids, speakers, _symbols(data, names)):
+def describe(
+    rows: Iterable[tuple[object, str, Sequence[Symbol]]], seconds: np.ndarray | None, note: str
+) -> Description:
+    """Summarise rows of an id, a speaker and symbols. `seconds` holds their lengths, if known."""
+    groups: dict[str, list[int]] = defaultdict(list)
+    counts: dict[str, Counter[Symbol]] = defaultdict(Counter)
+    examples: dict[Symbol, object] = {}
+    for row, (id, speaker, symbols) in enumerate(rows):
+        groups[speaker].append(row)
         known = len(counts[speaker])
         counts[speaker].update(symbols)
         if len(counts[speaker]) > known:
             examples.update((symbol, id) for symbol in symbols if symbol not in examples)
-    total: Counter[Any] = Counter()
+    total: Counter[Symbol] = Counter()
     for count in counts.values():
         total.update(count)
 
-    def figures(rows: Sequence[int], count: Counter[Any]) -> dict[str, float]:
+    def figures(rows: Sequence[int], count: Counter[Symbol]) -> dict[str, float]:
         found: dict[str, float] = {"clips": len(rows)}
         if seconds is not None and len(rows):
             found["hours"] = float(np.nansum(seconds[rows])) / 3600
@@ -127,37 +94,11 @@ def describe(data: Any, ids: Sequence[Any]) -> Description:
             found.update(zip(("shortest", "median", "longest"), lengths))
         return found | ({"symbols": count.total(), "distinct": len(count)} if total else {})
 
-    groups = defaultdict(list)
-    for row, speaker in enumerate(speakers):
-        groups[speaker].append(row)
     each = {speaker: figures(rows, counts[speaker]) for speaker, rows in groups.items()}
     largest = sorted(each.items(), key=lambda pair: -pair[1].get("hours", pair[1]["clips"]))
     rarest = [
         {"symbol": symbol, "count": count, "example": examples[symbol]}
         for symbol, count in sorted(total.items(), key=lambda pair: pair[::-1])
     ]
-    return Description(figures(range(len(data)), total), dict(largest), rarest, note)
-
-
-def to_pandas(data: Any) -> Any:
-    """Return the columns of a corpus or a store, without the arrays."""
-    pandas = require("pandas", "to_pandas")
-    if _is_corpus(data):
-        table = data.to_arrow()
-        frame = table.select([f.name for f in table.schema if not _is_array(f.type)]).to_pandas()
-        if (seconds := _measure(data)[0]) is not None:
-            frame["seconds"] = seconds
-        return frame
-    columns = {}
-    for name in data.fields:
-        try:
-            columns[f"{name}_lengths"] = data.lengths(name)
-        except KeyError:  # it is no array
-            columns[name] = data[name]
-    return pandas.DataFrame(columns)
-
-
-def _is_array(kind: pa.DataType) -> bool:
-    if not hasattr(kind, "value_field"):  # it is no list
-        return False
-    return pa.types.is_primitive(kind.value_type) or _is_array(kind.value_type)
+    whole = figures(range(sum(map(len, groups.values()))), total)
+    return Description(whole, dict(largest), rarest, note)

@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +21,8 @@ from ttskit.audio.clips import map_clips
 from ttskit.corpus.formats import speakers
 from ttskit.corpus.formats.trainers import TRAINERS, find_misfits, render
 from ttskit.corpus.formats.writers import WRITERS, check_fit, pack_parquet, write
-from ttskit.corpus.table import (
-    Self,
-    Utterances,
-    at_row,
-    find_repeats,
-    origins_of,
-    spans_of,
-    where,
-    with_provenance,
-)
-from ttskit.errors import DataError
+from ttskit.corpus.table import Self, Utterances, at_row, find_repeats, spans_of, where
+from ttskit.errors import DataError, check_choice
 from ttskit.files import file_lock, write_atomic
 from ttskit.parallel import progress
 
@@ -38,16 +30,11 @@ _UNFINISHED = ".unfinished-export"
 # Names that Windows reserves, and those that would be all extension.
 _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\..*)?|\.*")
 _MAX_NAME = 250  # bytes before ".wav": file systems allow 255
-_PAIRS = {  # the lists for training and for validation, where `val` is given
-    "filelist": ("train_list.txt", "val_list.txt"),
-    "nemo": ("train_manifest.json", "val_manifest.json"),
-    "parquet": ("train", "validation"),
-}
 ONE_LIST = ("ljspeech", "piper", "f5", "gpt_sovits")  # formats with no place for a split
 
 
 def _file_name(id: str) -> str:
-    """Return a name that any system accepts. One that had to be respelt ends in a hash."""
+    """Return a name that any system accepts. An unsafe id is respelt, and gets a hash."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", id)
     with contextlib.suppress(UnicodeError):  # under an ASCII locale
         if len(os.fsencode(name)) <= _MAX_NAME and not _RESERVED.fullmatch(name):
@@ -59,14 +46,9 @@ def _file_name(id: str) -> str:
 
 
 @contextlib.contextmanager
-def _filling(folder: Path, manifests: Iterable[str]) -> Iterator[None]:
-    """Hold a new or empty folder. A failure restores it; a kill leaves a mark for the next run."""
+def _filling(folder: Path, manifests: Collection[str]) -> Iterator[None]:
+    """Lock a folder for an export. A failure empties it; a kill leaves a mark for the next run."""
     created, mark = not folder.exists(), folder / _UNFINISHED
-    ours = {"wavs", speakers.FILE, *manifests}
-    names = set() if created or folder.is_file() else {path.name for path in folder.iterdir()}
-    left = {name for name in names if mark.exists() and (name in ours or name.startswith("."))}
-    if folder.is_file() or names - left:
-        raise DataError(f"{folder} is not empty. Export to a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = file_lock(mark).acquire(timeout=0)
@@ -75,9 +57,8 @@ def _filling(folder: Path, manifests: Iterable[str]) -> Iterator[None]:
 
     def clear() -> None:
         shutil.rmtree(folder / "wavs", ignore_errors=True)
-        for name in ours:
-            with contextlib.suppress(OSError):
-                (folder / name).unlink()
+        for name in (speakers.FILE, *manifests):
+            (folder / name).unlink(missing_ok=True)
 
     try:
         with held:
@@ -107,132 +88,135 @@ def _name_files(corpus: Utterances, format: str) -> list[str]:
     return names
 
 
-def _hold_out(corpus: Utterances, format: str, val: float | None) -> np.ndarray:
-    """Return a mask of the rows for validation."""
-    if val is None:
-        if format not in TRAINERS or format in ONE_LIST:
-            return np.zeros(len(corpus), bool)
-        if "split" in corpus.columns:  # the trainer needs a split, and the corpus has its own
+@dataclass
+class Export:
+    """One call of `Corpus.export`. Its options are checked as it is made."""
+
+    folder: Path
+    format: str
+    val: float | None
+    sample_rate: int | None = None
+    trim_db: float | None = None
+    level_db: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("format", self.format, [*WRITERS, *TRAINERS])
+        if self.level_db is not None and not self.level_db < 0:
+            raise ValueError(f"level_db={self.level_db} must be below full scale, such as -23.")
+        if self.val is not None and not 0 < self.val < 1:
+            raise ValueError(f"val={self.val!r} must be a share above 0 and below 1, such as 0.05.")
+        if self.val is not None and self.format in ONE_LIST:
+            fix = "To keep rows from the trainer, export corpus.split(val)[0]"
+            raise ValueError(f"format={self.format!r} has one list, so it takes no val=. {fix}.")
+        self.trainer = TRAINERS.get(self.format)
+        if self.trainer:
+            self.lists = list(self.trainer.files)
+        else:
+            _, name, pair = WRITERS[self.format]
+            self.lists = pair.split() if pair and (self.val or self.format == "parquet") else [name]
+        names = {path.name for path in self.folder.glob("*")}
+        if _UNFINISHED in names:  # what a killed export left may be replaced
+            names = {n for n in names - {"wavs", speakers.FILE, *self.lists} if n[0] != "."}
+        if names or self.folder.is_file():
+            raise DataError(f"{self.folder} is not empty. Export to a new folder.")
+
+    def run(self, corpus: Self) -> Self:
+        """Write the export and return its corpus. Bad rows are refused before the slow part."""
+        paths = [self.folder / "wavs" / name for name in _name_files(corpus, self.format)]
+        new = corpus.with_columns(audio=paths, start=None, end=None)
+        check_fit(new, self.format)
+        if (held := self._hold_out(new)).any():
+            new = new.with_columns(split=np.where(held, "val", "train"))
+        lines, numbers = render(new, self.format, self.folder) if self.trainer else ([], {})
+        places = np.empty((len(new), 2), object)  # each row's file and line
+        with _filling(self.folder, self.lists):
+            seconds, lowered = self._write_wavs(corpus, paths)
+            for side in np.unique(sides := held * (len(self.lists) - 1)):
+                rows, path = np.flatnonzero(sides == side), self.folder / self.lists[side]
+                places[rows] = self._write_list(new, rows, path, lines)
+                if numbers:
+                    speakers.save(numbers, path)
+            if self.format == "parquet":
+                (self.folder / "wavs").rename(self.folder / "data")
+                new = new.with_columns(audio=[f"{path}#audio:{n - 1}" for path, n in places])
+        if len(ids := corpus["id"][lowered]):
+            message = f"Clips turned down so as not to clip: {len(ids)}, first {ids[0]!r}."
+            warnings.warn(message, stacklevel=3)
+        for message in find_misfits(new, self.format, seconds) if self.trainer else ():
+            warnings.warn(message, stacklevel=3)
+        files = pa.array(map(str, places[:, 0])).dictionary_encode()
+        origins = pa.table({"file": files, "line": pa.array(places[:, 1], pa.int64())})
+        return new._replace(_origins=origins, _root=self.folder, skipped=())
+
+    def _hold_out(self, corpus: Utterances) -> np.ndarray:
+        """Return a mask of the rows for validation."""
+        if self.val is None:
             held = np.array(
-                [not str(split or "train").startswith("train") for split in corpus["split"]]
+                [not str(s or "train").startswith("train") for s in corpus._optional("split")]
             )
-            if 0 < held.sum() < len(held):
+            if not self.trainer or self.format in ONE_LIST:
+                return np.zeros(len(corpus), bool)
+            if 0 < held.sum() < len(held):  # the trainer needs a split, and the corpus has its own
                 return held
-        val = 0.05
-    if format in ONE_LIST:
-        raise ValueError(
-            f"format={format!r} has one list, so it takes no val=. To keep rows from the trainer, "
-            "export corpus.split(val)[0]."
-        )
-    if not 0 < val < 1:
-        raise ValueError(f"val={val!r} must be a share above 0 and below 1, such as 0.05.")
-    if len(corpus) < 2:
-        raise DataError("One clip cannot be split for training and validation. Add more.")
-    chosen = set(corpus.split(val)[1]["id"])
-    held = np.array([id in chosen for id in corpus["id"]])
-    if held.all() or not held.any():  # no trainer starts with an empty list
-        held[-1] = not held[-1]
-    return held
+        if len(corpus) < 2:
+            raise DataError("One clip cannot be split for training and validation. Add more.")
+        chosen = set(corpus.split(self.val or 0.05)[1]["id"])
+        held = np.array([id in chosen for id in corpus["id"]])
+        if held.all() or not held.any():  # no trainer starts with an empty list
+            held[-1] = not held[-1]
+        return held
+
+    def _write_list(
+        self, corpus: Utterances, rows: np.ndarray, path: Path, lines: list[str]
+    ) -> list[tuple[Path, int]]:
+        """Write the list of some rows, and return the file and line of each."""
+        if self.trainer:
+            head = [self.trainer.header] if self.trainer.header else []
+            write_atomic(path, "\n".join([*head, *(lines[i] for i in rows), ""]).encode())
+            return [(path, len(head) + n + 1) for n in range(len(rows))]
+        if self.format == "parquet":
+            return pack_parquet(corpus[rows], self.folder / "wavs", path.name)
+        copy = write(corpus[rows], path, self.format, corpus)[1]
+        return [(path, line) for line in copy._origins["line"].to_pylist()]
+
+    def _write_wavs(self, corpus: Utterances, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each file's seconds, and whether it was turned down so as not to clip."""
+        import soundfile
+
+        asked = self.sample_rate or (self.trainer.rate if self.trainer else None)
+        rate = asked or corpus.load_audio(0)[1]
+
+        def save(i: int, clip: audio.Clip) -> tuple[float, bool]:
+            if clip.rate != rate and not asked:
+                raise DataError(f"it is at {clip.rate} Hz, not {rate}. Pass sample_rate=.")
+            wave = audio.resample(clip.mono(), clip.rate, rate)
+            wave = wave if self.trim_db is None else levels.trim(wave, rate, self.trim_db)
+            wave = wave if self.level_db is None else levels.set_level(wave, rate, self.level_db)
+            peak = float(np.abs(wave).max(initial=1))
+            samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
+            soundfile.write(data := io.BytesIO(), samples, rate, "PCM_16", format="WAV")
+            try:  # by Python, since libsndfile hides the system's cause
+                paths[i].write_bytes(data.getbuffer())
+            except OSError as error:
+                message = f"{where(corpus, i)}: cannot write {paths[i]}: {error.strerror}."
+                raise OSError(error.errno, f"{message} Export to another folder.") from error
+            return len(samples) / rate, peak > 1
+
+        seconds, lowered = np.zeros(len(corpus)), np.zeros(len(corpus), bool)
+        results = map_clips(save, spans_of(corpus))
+        with contextlib.closing(results), progress("Exporting", len(corpus)) as bar:
+            for i, result in results:
+                if isinstance(result, DataError):
+                    raise at_row(corpus, i, result)
+                seconds[i], lowered[i] = result
+                bar.update()
+        return seconds, lowered
 
 
-def _divide(format: str, held: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the rows of each list, by its file's name or, in Parquet, by its split's."""
-    names = TRAINERS[format].files if format in TRAINERS else _PAIRS.get(format, ())
-    if held.any() and names:
-        return dict(zip(names, (np.flatnonzero(~held), np.flatnonzero(held))))
-    name = names[0] if format in (*TRAINERS, "parquet") else WRITERS[format][0]
-    return {name: np.arange(len(held))}
-
-
-def _write_wavs(
-    corpus: Utterances,
-    paths: list[Path],
-    sample_rate: int | None,
-    trim_db: float | None,
-    level_db: float | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each file's seconds, and whether it was turned down so as not to clip."""
-    import soundfile
-
-    rate = sample_rate or corpus.load_audio(0)[1]
-
-    def save(i: int, clip: audio.Clip) -> tuple[float, bool]:
-        wave, found = clip.mono(), clip.rate
-        if found != rate and not sample_rate:
-            raise DataError(f"it is at {found} Hz, not {rate}. Pass sample_rate=.")
-        wave = audio.resample(wave, found, rate)
-        wave = wave if trim_db is None else levels.trim(wave, rate, trim_db)
-        wave = wave if level_db is None else levels.set_level(wave, rate, level_db)
-        peak = float(np.abs(wave).max(initial=1))
-        samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
-        soundfile.write(data := io.BytesIO(), samples, rate, "PCM_16", format="WAV")
-        try:  # by Python, since libsndfile hides the system's cause
-            paths[i].write_bytes(data.getbuffer())
-        except OSError as error:
-            message = f"{where(corpus, i)}: cannot write {paths[i]}: {error.strerror}."
-            raise OSError(error.errno, f"{message} Export to another folder.") from error
-        return len(samples) / rate, peak > 1
-
-    seconds, lowered = np.zeros(len(corpus)), np.zeros(len(corpus), bool)
-    results = map_clips(save, spans_of(corpus))
-    with contextlib.closing(results), progress("Exporting", len(corpus)) as bar:
-        for i, result in results:
-            if isinstance(result, DataError):
-                raise at_row(corpus, i, result)
-            seconds[i], lowered[i] = result
-            bar.update()
-    return seconds, lowered
-
-
-def export(
-    corpus: Self,
-    folder: Path,
-    format: str,
-    val: float | None,
-    sample_rate: int | None,
-    trim_db: float | None,
-    level_db: float | None,
-) -> Self:
-    """Do the work of `Corpus.export`. Whatever can be refused is, before the slow part."""
-    if level_db is not None and not level_db < 0:
-        raise ValueError(f"level_db={level_db} must be below full scale, such as -23.")
-    paths = [folder / "wavs" / name for name in _name_files(corpus, format)]
-    new = corpus.with_columns(audio=paths, start=None, end=None)
-    check_fit(new, format)
-    held, trainer = _hold_out(new, format, val), TRAINERS.get(format)
-    parts = _divide(format, held)
-    if held.any():
-        new = new.with_columns(split=np.where(held, "val", "train"))
-    lines, numbers = render(new, format, folder) if trainer else ([], {})
-
-    places = []  # each row's file and line, part by part
-    with _filling(folder, parts):
-        rate = sample_rate or (trainer.rate if trainer else None)
-        seconds, lowered = _write_wavs(corpus, paths, rate, trim_db, level_db)
-        for name, rows in parts.items():
-            path = folder / name
-            if trainer:
-                head = [trainer.header] if trainer.header else []
-                write_atomic(path, "\n".join([*head, *(lines[i] for i in rows), ""]).encode())
-                speakers.save(numbers, path)
-                places += [(path, len(head) + n + 1) for n in range(len(rows))]
-            elif format == "parquet":
-                shards = pack_parquet(new[rows], folder / "wavs", name)
-                places += [(folder / "data" / shard, row + 1) for shard, row in shards]
-            else:
-                copy = write(new[rows], path, format, new, stacklevel=4)[1]
-                places += [(path, line) for line in origins_of(copy)["line"].to_pylist()]
-        if format == "parquet":
-            (folder / "wavs").rename(folder / "data")
-    places = [places[i] for i in np.concatenate(list(parts.values())).argsort()]
-
-    if len(ids := corpus["id"][lowered]):
-        message = f"Clips turned down so as not to clip: {len(ids)}, first {ids[0]!r}."
-        warnings.warn(message, stacklevel=3)
-    for message in find_misfits(new, format, seconds) if trainer else ():
-        warnings.warn(message, stacklevel=3)
-    if format == "parquet":
-        new = new.with_columns(audio=[f"{path}#audio:{line - 1}" for path, line in places])
-    files = pa.array([str(path) for path, _ in places]).dictionary_encode()
-    origins = pa.table({"file": files, "line": pa.array([n for _, n in places], pa.int64())})
-    return with_provenance(new, folder, origins=origins)
+def check_export(
+    folder: Path, format: str, *, val: float | None = None, language: str | None = None
+) -> float:
+    """Refuse now what `export` would refuse later. Return the trainer's longest clip in seconds."""
+    if trainer := Export(folder, format, val).trainer:
+        trainer.check_language(language)
+    return trainer.seconds[1] if trainer else np.inf

@@ -4,14 +4,11 @@ import operator
 import warnings
 from collections.abc import Mapping
 from functools import reduce
-from typing import TypeVar
 
-from ttskit.corpus.table import Utterances
-
-Kind = TypeVar("Kind", bound=Utterances)
+from ttskit.corpus.table import Self, Utterances
 
 
-def concat(corpora: Mapping[str, Kind]) -> Kind:
+def concat(corpora: Mapping[str, Self]) -> Self:
     """Join corpora. Each id gets its corpus's name as a prefix, and `source` holds that name.
 
     A column that only some have is empty in the others, and an earlier `source` is kept as

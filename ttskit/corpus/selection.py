@@ -1,18 +1,20 @@
 """Selecting, splitting and describing rows, alike for a corpus and a store."""
 
 import hashlib
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ttskit.corpus import describing
+from ttskit.errors import DataError
 
 Self = TypeVar("Self", bound="Selectable")
 
 
 class Selectable:
-    """Rows that give a dict for a number, an array for a name, and their own kind for several."""
+    """`rows[i]` is a dict, `rows["name"]` an array, and a mask, slice or list selects rows."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -29,6 +31,27 @@ class Selectable:
     def _ids(self) -> Iterable[Any]:
         return self._column("id")
 
+    def _optional(self, name: str, default: object = "") -> np.ndarray:
+        """Return a column, or `default` for each row if there is no such column."""
+        try:
+            return self._column(name)
+        except KeyError:
+            return np.full(len(self), default, object)
+
+    def _symbols(self) -> Iterator[Sequence[describing.Symbol]]:
+        for text in self._optional("text"):  # `write_store` takes anything under this name
+            yield unicodedata.normalize("NFC", text) if isinstance(text, str) else ""
+
+    def _try_seconds(self) -> tuple[np.ndarray | None, str]:
+        """Return the rows' seconds, or None and the reason. Text without audio needs no reason."""
+        try:
+            return self._column("seconds"), ""
+        except KeyError:
+            return None, ""
+        except DataError as error:
+            note = f"No lengths, as some audio cannot be read: see audit(corpus). {error}"
+            return None, note if any(self._optional("audio")) else ""
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self._column(key)
@@ -39,9 +62,9 @@ class Selectable:
     def split(
         self: Self, val: float = 0.05, *, by: str | None = None, seed: int = 0
     ) -> tuple[Self, Self]:
-        """Return `(train, val)`, with about the share `val` of the ids, or of `by`, held out.
+        """Return `(train, val)`, with about the share `val` held out.
 
-        A hash of the label and the seed decides, so a row keeps its side as the data grows.
+        A hash of the seed and the row's id, or its value in the column `by`, decides its side.
         """
         if not 0 <= val <= 1:
             raise ValueError(f"val={val!r} must be a share between 0 and 1, such as 0.05.")
@@ -70,7 +93,7 @@ class Selectable:
             raise KeyError(f"No row has the id {error.args[0]!r}. {known}.") from None
 
     def describe(self) -> describing.Description:
-        """Return hours, lengths and symbols, whole and by speaker, and the rarest symbols.
+        """Return hours, lengths and symbols, in all and by speaker, and the rarest symbols.
 
         The symbols are a store's tokens, or the characters of a corpus's texts.
 
@@ -85,11 +108,8 @@ class Selectable:
         'b'                2   0
         'a'                3   0
         """
-        return describing.describe(self, list(self._ids()))
-
-    def to_pandas(self) -> Any:
-        """Return a pandas `DataFrame` without the arrays. A store gives their lengths instead."""
-        return describing.to_pandas(self)
+        rows = zip(self._ids(), map(str, self._optional("speaker")), self._symbols())
+        return describing.describe(rows, *self._try_seconds())
 
 
 def select_rows(key: Any, n: int) -> np.ndarray:

@@ -14,12 +14,14 @@ import pyarrow as pa
 
 from ttskit import audio
 from ttskit.audio.clips import Span
+from ttskit.audio.decoding import Header
 from ttskit.corpus.selection import Selectable
-from ttskit.errors import DataError
+from ttskit.errors import DataError, require
 from ttskit.files import URL
 from ttskit.parallel import map_ahead, progress, thread_pool
-from ttskit.summaries import Markup, format_seconds, literal, shorten, summary_html
+from ttskit.summaries import Markup, counted, format_seconds, literal, shorten, summary_html
 
+Column = pa.Array | pa.ChunkedArray
 STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
 
@@ -52,13 +54,13 @@ class Skipped:
 
 
 def place(file: str | None, line: int | None, id: str = "") -> str:
-    """Return the words that point an error at a row."""
+    """Return a row's place for an error, such as "metadata.csv, line 3 (id 'b')"."""
     where = f"{file}, line {line}" if line else file
     return f"{where} (id {id!r})" if where and id else where or f"id {id!r}"
 
 
-def find_repeats(values: Any) -> Iterator[tuple[int, int]]:
-    """Yield each row of an Arrow column that repeats an earlier one, with the earliest."""
+def find_repeats(values: Column) -> Iterator[tuple[int, int]]:
+    """Yield `(row, first)` for each row whose value was already in the row `first`."""
     if len(pc.unique(values)) < len(values):
         seen: dict[str, int] = {}
         for row, value in enumerate(values.to_pylist()):
@@ -66,11 +68,8 @@ def find_repeats(values: Any) -> Iterator[tuple[int, int]]:
                 yield row, seen[value]
 
 
-def name_rows(names: Any, starts: np.ndarray) -> Any:
-    """Return ids from paths without extensions: the stem, or all of it if stems repeat.
-
-    A segment's id ends in its start.
-    """
+def name_rows(names: Column, starts: np.ndarray) -> Column:
+    """Return ids such as "a" for paths such as "x/a": "x/a" if "y/a" exists, "a-1.500" if cut."""
     stems = pc.replace_substring_regex(names, "^.*/", "")
     if len(pc.unique(names)) > len(pc.unique(stems)):
         pairs = pa.table({"stem": stems, "name": names})
@@ -87,13 +86,13 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, str | int | float | os.PathLike | np.generic | None)
 
 
-def _to_arrow(name: str, values: Any) -> Any:
+def _to_arrow(name: str, values: Any) -> Column:
     if name == "audio":
-        paths = values.to_pylist() if hasattr(values, "to_pylist") else values
+        paths = values.to_pylist() if isinstance(values, Column) else values
         paths = [os.fspath(path or "") for path in paths]
         whole = [p if not p or re.match(URL, p) else os.path.abspath(p) for p in paths]
         return pa.array(whole, pa.string())
-    if isinstance(values, pa.Array | pa.ChunkedArray):
+    if isinstance(values, Column):
         return values
     if not hasattr(values, "__array__"):
         values = [np.asarray(value) if getattr(value, "ndim", 0) else value for value in values]
@@ -102,7 +101,7 @@ def _to_arrow(name: str, values: Any) -> Any:
     return pa.array(values, from_pandas=name in STRINGS + TIMES)
 
 
-def _to_column(name: str, values: Any, n: int) -> Any:
+def _to_column(name: str, values: Any, n: int) -> Column:
     """Return values as an Arrow column, of the fixed type if the name has one."""
     try:
         values = _to_arrow(name, [values] * n if _is_scalar(values) else values)
@@ -112,10 +111,16 @@ def _to_column(name: str, values: Any, n: int) -> Any:
             values = values.cast(pa.float64())
             values = pc.if_else(pc.is_nan(values), None, values)
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
-        raise DataError(f"Column {name!r} needs values of one fitting type: {error}.") from error
+        raise DataError(f"Column {name!r} needs values of one suitable type: {error}.") from error
     if len(values) != n:
         raise DataError(f"Column {name!r} has {len(values)} values for {n} rows.")
     return values
+
+
+def _is_array(kind: pa.DataType) -> bool:
+    """Tell whether a type is a list of numbers, or a list of such lists."""
+    listed = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return listed and (pa.types.is_primitive(kind.value_type) or _is_array(kind.value_type))
 
 
 def _cell(value: object, column: str) -> str:
@@ -128,8 +133,6 @@ def _cell(value: object, column: str) -> str:
 
 class Utterances(Selectable):
     """A corpus without `write` and `export`, so that readers and writers can depend on it."""
-
-    _read_from: Mapping[str, str] = {}  # which column of the file became each of these
 
     def __init__(self, columns: Any) -> None:
         if isinstance(columns, pa.Table):
@@ -151,9 +154,32 @@ class Utterances(Selectable):
         self._origins = pa.table({"file": files, "line": pa.nulls(n, pa.int64())})
         self._root: Path | None = None  # the folder, if these are all of its rows
         self._seconds: np.ndarray | None = None
+        self._read_from: Mapping[str, str] = {}  # each column's name or place in the file
         self.skipped: tuple[Skipped, ...] = ()
-        check_ids(self)
-        _check_times(self)
+        self._check_ids()
+        self._check_times()
+
+    def _replace(self: Self, **attributes: object) -> Self:
+        new = copy.copy(self)
+        vars(new).update(attributes)
+        return new
+
+    def _check_ids(self) -> None:
+        for row, first in find_repeats(self._table["id"]):
+            origins = {i: origin(self, i) for i in (first, row)}
+            places = [place(*found) if found[0] else f"row {i}" for i, found in origins.items()]
+            raise DataError(
+                f"Duplicate id {self[row]['id']!r}: {places[0]} and {places[1]}. "
+                "Give each row an id of its own."
+            )
+
+    def _check_times(self) -> None:
+        start, end = np.nan_to_num(self["start"]), self["end"]
+        for row in np.flatnonzero((start < 0) | (end <= start)).tolist():
+            raise DataError(
+                f"{where(self, row)}: start={start[row]:g} and end={self[row]['end']} are no "
+                "segment. Give seconds into the audio, with the end after the start."
+            )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -171,13 +197,9 @@ class Utterances(Selectable):
         return self._table.slice(row, 1).to_pylist()[0]
 
     def _select(self: Self, rows: np.ndarray) -> Self:
-        return _replace(
-            self,
-            _table=self._table.take(rows),
-            _origins=self._origins.take(rows),
-            _seconds=None if self._seconds is None else self._seconds[rows],
-            _root=None,
-        )
+        table, origins = self._table.take(rows), self._origins.take(rows)
+        seconds = None if self._seconds is None else self._seconds[rows]
+        return self._replace(_table=table, _origins=origins, _seconds=seconds, _root=None)
 
     def _column(self, name: str) -> np.ndarray:
         if name == "seconds":
@@ -190,7 +212,7 @@ class Utterances(Selectable):
         return np.array(column.to_numpy())
 
     def _measure(self) -> np.ndarray:
-        """Return each row's seconds: as declared, else its segment's, else from the header."""
+        """Return each row's seconds, from the manifest, the segment's times or the header."""
         if self._seconds is None:
             start = np.nan_to_num(self._column("start"))
             seconds = self._column("end") - start
@@ -198,31 +220,40 @@ class Utterances(Selectable):
                 declared = self._table["seconds"].to_numpy()
                 seconds = np.where(np.isnan(declared), seconds, declared)
             rows = np.flatnonzero(np.isnan(seconds))
-            sizes = read_headers(self[rows])
+            sizes = self[rows]._read_headers()
             seconds[rows] = [samples / rate for samples, rate, _ in sizes] - start[rows]
             self._seconds = seconds
         return self._seconds
+
+    def _read_headers(self) -> list[Header]:
+        sources, headers = self._table["audio"].to_pylist(), {}
+        unique = dict.fromkeys(sources)
+        with thread_pool() as pool, progress("Measuring", len(unique)) as bar:
+            results = map_ahead(pool, audio.read_header, unique, 256)
+            for source in unique:
+                try:
+                    headers[source] = next(results)
+                except audio.AudioError as error:
+                    raise at_row(self, sources.index(source), error) from None
+                bar.update()
+        return [headers[source] for source in sources]
 
     def __add__(self: Self, other: "Utterances") -> Self:
         if not isinstance(other, Utterances):
             return NotImplemented
         try:
-            table, origins = (
-                pa.concat_tables(pair, promote_options="permissive")
-                for pair in ([self._table, other._table], [self._origins, other._origins])
-            )
+            table = pa.concat_tables([self._table, other._table], promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"The corpora's columns differ in type: {error}.") from error
-        joined = _replace(
-            self,
+        joined = self._replace(
             _table=table,
-            _origins=origins,
+            _origins=pa.concat_tables([self._origins, other._origins]),
             _seconds=None,
             _root=self._root if self._root == other._root else None,
             _read_from=self._read_from if self._read_from == other._read_from else {},
             skipped=tuple(dict.fromkeys(self.skipped + other.skipped)),
         )
-        check_ids(joined)
+        joined._check_ids()
         return joined
 
     def with_columns(self: Self, **columns: Any) -> Self:
@@ -232,20 +263,21 @@ class Utterances(Selectable):
         if moved:
             table.pop("seconds", None)  # declared for other audio
         table |= {name: _to_column(name, values, len(self)) for name, values in columns.items()}
-        new = _replace(self, _table=pa.table(table), _seconds=None if moved else self._seconds)
+        new = self._replace(_table=pa.table(table), _seconds=None if moved else self._seconds)
         new._read_from = {k: v for k, v in self._read_from.items() if k not in columns}
         if "id" in columns:
-            check_ids(new)
+            new._check_ids()
         if moved:
-            _check_times(new)
+            new._check_times()
         return new
 
     def load_audio(self, i: int, sample_rate: int | None = None) -> tuple[np.ndarray, int]:
         """Return row `i` as mono float32 `(samples,)`, and its rate in Hz."""
         row = self[i]
-        times = {"start": row["start"], "end": row["end"]}
         try:
-            return audio.load(row["audio"], sample_rate=sample_rate, **times)
+            return audio.load(
+                row["audio"], start=row["start"], end=row["end"], sample_rate=sample_rate
+            )
         except audio.AudioError as error:
             raise at_row(self, i, error) from None
 
@@ -253,12 +285,18 @@ class Utterances(Selectable):
         """Return the table. It has `seconds` only where the manifest declares them."""
         return self._table
 
+    def to_pandas(self) -> Any:
+        """Return a pandas `DataFrame` with `seconds`, and without the columns of arrays."""
+        require("pandas", "to_pandas")
+        flat = [field.name for field in self._table.schema if not _is_array(field.type)]
+        frame, seconds = self._table.select(flat).to_pandas(), self._try_seconds()[0]
+        return frame if seconds is None else frame.assign(seconds=seconds)
+
     def _facts(self) -> list[str]:
-        counts = {"utterance": len(self)}
+        facts = [counted(len(self), "utterance")]
         for name in ("speaker", "language"):
             if known := sum(map(bool, pc.unique(self._table[name]).to_pylist())):
-                counts[name] = known
-        facts = [f"{count:,} {name}{'s' * (count != 1)}" for name, count in counts.items()]
+                facts.append(counted(known, name))
         return facts + [f"{len(self.skipped):,} skipped"] * bool(self.skipped)
 
     def __repr__(self) -> str:
@@ -267,10 +305,9 @@ class Utterances(Selectable):
     def _repr_html_(self) -> str:
         facts = self._facts()
         if len(self) <= 20_000 or "seconds" in self.columns:  # or the headers take too long
-            try:
-                facts.insert(1, format_seconds(self._measure().sum()))
-            except DataError:
-                facts.append("some audio cannot be read: see audit(corpus)")
+            seconds, note = self._try_seconds()
+            facts[1:1] = [] if seconds is None else [format_seconds(seconds.sum())]
+            facts += ["some audio cannot be read: see audit(corpus)"] if note else []
         facts += [f"{name} from {place}" for name, place in self._read_from.items()]
         head = self._table.slice(0, 5).to_pylist()
         names = [n for n in self.columns if any(row[n] not in (None, "") for row in head)]
@@ -278,30 +315,19 @@ class Utterances(Selectable):
         return summary_html("Corpus", facts, rows)
 
 
-def _replace(corpus: Self, **attributes: Any) -> Self:
-    new = copy.copy(corpus)
-    vars(new).update(attributes)
-    return new
-
-
 def from_rows(kind: type[Self], table: pa.Table, read_from: Mapping[str, str]) -> Self:
-    """Return a reader's checked rows, which come with their `_file` and `_line`."""
-    given = dict(zip(table.column_names, table.columns))
-    origins = pa.table({"file": given.pop("_file").dictionary_encode(), "line": given.pop("_line")})
-    blank = dict.fromkeys((*STRINGS, "start", "end"), pa.nulls(len(table)))
-    columns = {
-        k: v if k == "audio" else _to_column(k, v, len(table)) for k, v in (blank | given).items()
-    }
+    """Return a corpus of rows that a reader has checked, with their `_file` and `_line`."""
     empty = kind({"text": []})
-    return _replace(empty, _table=pa.table(columns), _origins=origins, _read_from=read_from)
+    given = dict.fromkeys(empty.columns, pa.nulls(len(table)))
+    given |= zip(table.column_names, table.columns)
+    origins = pa.table({"file": given.pop("_file").dictionary_encode(), "line": given.pop("_line")})
+    columns = {k: v if k == "audio" else _to_column(k, v, len(table)) for k, v in given.items()}
+    return empty._replace(_table=pa.table(columns), _origins=origins, _read_from=read_from)
 
 
-def with_provenance(
-    corpus: Self, root: Path | None, skipped: Iterable[Skipped] = (), origins: Any = None
-) -> Self:
-    """Return a copy with its folder, its skipped rows, and perhaps a new table of origins."""
-    origins = corpus._origins if origins is None else origins
-    return _replace(corpus, _root=root, skipped=tuple(skipped), _origins=origins)
+def with_provenance(corpus: Self, root: Path | None, skipped: Iterable[Skipped] = ()) -> Self:
+    """Return a copy that records the corpus's folder and its skipped rows."""
+    return corpus._replace(_root=root, skipped=tuple(skipped))
 
 
 def root_of(corpus: Utterances) -> Path | None:
@@ -330,40 +356,6 @@ def at_row(corpus: Utterances, i: int, error: DataError) -> DataError:
     return placed
 
 
-def check_ids(corpus: Utterances) -> None:
-    for row, first in find_repeats(corpus._table["id"]):
-        origins = {i: origin(corpus, i) for i in (first, row)}
-        places = [place(*found) if found[0] else f"row {i}" for i, found in origins.items()]
-        raise DataError(
-            f"Duplicate id {corpus[row]['id']!r}: {places[0]} and {places[1]}. "
-            "Give each row an id of its own."
-        )
-
-
-def _check_times(corpus: Utterances) -> None:
-    start, end = np.nan_to_num(corpus["start"]), corpus["end"]
-    for row in np.flatnonzero((start < 0) | (end <= start)).tolist():
-        raise DataError(
-            f"{where(corpus, row)}: start={start[row]:g} and end={corpus[row]['end']} are no "
-            "segment. Give seconds into the audio, with the end after the start."
-        )
-
-
 def spans_of(corpus: Utterances) -> list[Span]:
     """Return each row's audio, start and end, as `map_clips` takes them."""
     return list(zip(*(corpus._table[name].to_pylist() for name in ("audio", "start", "end"))))
-
-
-def read_headers(corpus: Utterances) -> list[tuple[int, int, int]]:
-    """Return the samples, rate and channels of each row's recording."""
-    sources, headers = corpus._table["audio"].to_pylist(), {}
-    unique = dict.fromkeys(sources)
-    with thread_pool() as pool, progress("Measuring", len(unique)) as bar:
-        results = map_ahead(pool, audio.measure, unique, 256)
-        for source in unique:
-            try:
-                headers[source] = next(results)
-            except audio.AudioError as error:
-                raise at_row(corpus, sources.index(source), error) from None
-            bar.update()
-    return [headers[source] for source in sources]

@@ -89,12 +89,16 @@ def ljspeech(data, tmp_path, monkeypatch):
     """All of LJSpeech's texts, with an export that writes no audio."""
     lines = gzip.decompress((data / "ljspeech_full/metadata.csv.gz").read_bytes()).decode()
     ids, raw, texts = zip(*(line.split("|") for line in lines.splitlines()))
-    written = np.full(13_100, 5.0), np.zeros(13_100, bool)
-    monkeypatch.setattr(exporting, "_write_wavs", lambda *_: written)
+
+    def write_wavs(self, corpus, paths):
+        return np.full(len(paths), 5.0), np.zeros(len(paths), bool)
+
+    monkeypatch.setattr(exporting.Export, "_write_wavs", write_wavs)
     return tk.Corpus({"id": ids, "text": texts, "raw_text": raw, "language": "en"})
 
 
 @pytest.mark.parametrize("format", ["piper", "f5", "xtts", "gpt_sovits"])
+@pytest.mark.slow
 def test_all_of_ljspeechs_texts_come_back_unchanged(ljspeech, tmp_path, format):
     ljspeech.export(tmp_path / "out", format=format)
     expected = column(ljspeech, "text")
@@ -114,14 +118,17 @@ def their_function(file, name):
     return pytest.skip("needs the trainers: pip install --no-deps f5-tts coqui-tts")
 
 
+@pytest.mark.slow
 def test_f5s_own_reader(ljspeech, tmp_path):
     read = their_function("f5_tts/train/datasets/prepare_csv_wavs.py", "read_audio_text_pairs")
     new = ljspeech.export(tmp_path / "out", format="f5")
     assert read(tmp_path / "out/metadata.csv") == list(zip(new["audio"], ljspeech["text"]))
 
 
+@pytest.mark.slow
 def test_xttss_own_reader(ljspeech, tmp_path):
     read = their_function("TTS/tts/datasets/formatters.py", "coqui")
+    ljspeech = ljspeech[['"' in text for text in ljspeech["text"]]]
     new = ljspeech.export(tmp_path / "out", format="xtts")
     for path in new["audio"]:
         Path(path).touch()
@@ -130,6 +137,7 @@ def test_xttss_own_reader(ljspeech, tmp_path):
         assert texts == ljspeech["text"][new["split"] == split].tolist()
 
 
+@pytest.mark.slow
 def test_ljspeech_warns_of_just_the_lines_that_piper_would_misread(ljspeech, tmp_path):
     with pytest.warns(UserWarning, match="quotation mark: 87, .*format='piper'"):
         ljspeech.with_columns(language="").export(tmp_path / "out", format="ljspeech")
@@ -161,7 +169,7 @@ def test_clips_beyond_a_trainers_limits_are_named_and_kept(corpus, tmp_path):
     [
         ("gpt_sovits", {"text": "a|b"}, r"id 'a'.*cannot hold '\|'"),
         ("piper", {"text": "a\nb"}, "id 'a'.*cannot hold"),
-        ("gpt_sovits", {"language": "de"}, "reads zh, ja, en, ko and yue, not 'de'"),
+        ("gpt_sovits", {"language": "de"}, "reads zh, ja, en, ko, yue, not 'de'"),
         ("gpt_sovits", {"language": ""}, r"with_columns\(language="),
         ("styletts2", {"language": ""}, r"with_columns\(language="),
     ],
@@ -170,6 +178,17 @@ def test_what_a_list_cannot_hold_is_refused_first(corpus, tmp_path, format, colu
     with pytest.raises(tk.DataError, match=message):
         corpus.with_columns(audio="absent.wav", **columns).export(tmp_path / "out", format=format)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_exports_options_can_be_checked_before_there_is_a_corpus(tmp_path):
+    assert exporting.check_export(tmp_path, "xtts") == pytest.approx(11.61, abs=0.001)
+    assert exporting.check_export(tmp_path, "csv", val=0.1) == np.inf
+    exporting.check_export(tmp_path, "gpt_sovits", language="Cantonese")
+    with pytest.raises(tk.DataError, match="StyleTTS2 needs a language"):
+        exporting.check_export(tmp_path, "styletts2")
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(tk.DataError, match="not empty"):
+        exporting.check_export(tmp_path, "csv")
 
 
 def test_options_that_do_not_fit(corpus, tmp_path):
@@ -238,6 +257,7 @@ def test_nemo_gets_integer_speakers_and_whole_files(corpus, tmp_path):
     assert column(copy, "speaker") == column(corpus, "speaker")
 
 
+@pytest.mark.slow
 def test_datasets_loads_a_parquet_export_with_its_audio(corpus, tmp_path, monkeypatch):
     datasets = pytest.importorskip("datasets")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)

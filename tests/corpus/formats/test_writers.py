@@ -85,6 +85,7 @@ def test_a_spreadsheet_sees_no_formula(corpus, tmp_path):
         assert list(csv.reader(file))[2] == ["b", "wavs/b.wav", " =1+1"]
 
 
+@pytest.mark.slow
 def test_lhotse_loads_the_cuts_and_their_audio(corpus, tmp_path):
     lhotse = pytest.importorskip("lhotse")
     soundfile.write(corpus[2]["audio"], np.full((8000, 2), 0.25), 8000)
@@ -159,7 +160,12 @@ def test_the_files_name_tells_the_format(tmp_path, name, start):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("name", "start"),
-    [("c.parquet", b"PAR1"), ("c.xlsx", b"PK"), ("c.tsv", b"id\t"), ("validated.tsv", b"id\t")],
+    [
+        ("c.parquet", b"PAR1"),
+        pytest.param("c.xlsx", b"PK", marks=pytest.mark.slow),
+        ("c.tsv", b"id\t"),
+        ("validated.tsv", b"id\t"),
+    ],
 )
 def test_a_table_is_written_in_the_format_of_its_name(corpus, tmp_path, name, start):
     if name.endswith("xlsx"):
@@ -184,6 +190,7 @@ def test_a_formula_behind_white_space_stays_text(corpus, tmp_path, text):
         assert list(csv.reader(file))[1][2] == f" {text.strip()}"
 
 
+@pytest.mark.slow
 def test_a_sheet_holds_no_formula(corpus, tmp_path):
     sheet = pytest.importorskip("openpyxl").load_workbook(corpus.write(tmp_path / "c.xlsx")).active
     assert (sheet["C3"].value, sheet["C3"].data_type) == ("=1+1", "s")
@@ -198,7 +205,7 @@ def test_a_vector_may_be_named_like_another_column(corpus, tmp_path, name, file)
 
 
 def test_a_column_that_would_move_the_audio_is_named(corpus, tmp_path):
-    with pytest.raises(tk.DataError, match="the column 'offset' back as 'start'"):
+    with pytest.raises(tk.DataError, match="'offset' would be read back as 'start'"):
         corpus.with_columns(offset=0.25).write(tmp_path / "copy.csv")
 
 
@@ -250,6 +257,7 @@ def test_awkward_ids_get_safe_file_names(corpus, tmp_path):
         corpus.with_columns(id=["a", "con", "c"]).export(tmp_path / "lj", format="ljspeech")
 
 
+@pytest.mark.slow
 def test_an_export_under_an_ascii_locale(corpus, tmp_path):
     program = (
         "import ttskit as tk\n"

@@ -1,14 +1,14 @@
 """Numbers for speakers, for the trainers that take no names.
 
-The names are kept in a file beside the manifests. So a list for training and one for validation
-agree, even if they are written one by one, and `read_corpus` gives the names back.
+The names are saved in a file beside the manifests, so that the lists in one folder agree even if
+they are written one by one, and so that `read_corpus` gives the names back.
 """
 
 import json
 import re
 from pathlib import Path
 
-from ttskit.corpus.table import Self, Utterances, origins_of
+from ttskit.corpus.table import Self, Utterances
 from ttskit.errors import DataError
 from ttskit.files import UTF8, parse_json, read_text, write_atomic
 
@@ -36,7 +36,7 @@ def number(corpus: Utterances, folder: Path) -> dict[str, int]:
 
 
 def save(numbers: dict[str, int], path: Path) -> None:
-    """Record that a manifest uses these numbers or, if there are none, that it no longer does."""
+    """Record that a manifest uses these numbers. With no numbers, record that it uses none."""
     known, manifests = _load(path.parent)
     if known or any(name != str(n) for name, n in numbers.items()):
         manifests = [name for name in manifests if name != path.name] + [path.name] * bool(numbers)
@@ -46,7 +46,7 @@ def save(numbers: dict[str, int], path: Path) -> None:
 
 def restore_names(corpus: Self) -> Self:
     """Return a corpus that has just been read, with names for the numbers that `save` recorded."""
-    files = origins_of(corpus)["file"]
+    files = corpus._origins["file"]
     names: dict[tuple[str, str], str] = {}
     for file in filter(None, files.unique().to_pylist()):
         if Path(file).with_name(FILE).is_file():

@@ -1,4 +1,4 @@
-"""The lists that other people's trainers read, and the clips that each trainer passes over."""
+"""The lists that other people's trainers read, and the limits of each trainer."""
 
 import csv
 import io
@@ -13,6 +13,7 @@ from ttskit.corpus.formats import speakers
 from ttskit.corpus.table import Utterances, where
 from ttskit.errors import DataError, located
 from ttskit.text.espeak import phonemize
+from ttskit.text.languages import match_language
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class Trainer:
     quoted: bool = False  # read by Python's csv, rather than split at each `|`
     seconds: tuple[float, float] = (0, np.inf)
     characters: float = np.inf
+    languages: tuple[str, ...] = ()  # all that it reads, if its list names them
+
+    def check_language(self, tag: str | None) -> str:
+        """Return a language as the trainer spells it, or refuse one that is missing or unread."""
+        if not tag and (self.languages or "ipa" in self.cells):
+            fix = 'corpus.with_columns(language="en"), or --language en'
+            raise DataError(f"{self.name} needs a language. Give one with {fix}.")
+        found = match_language(tag or "", self.languages) if self.languages else tag or ""
+        if found is None:
+            known = ", ".join(self.languages)
+            raise DataError(f"{self.name} reads {known}, not {tag!r}. Leave such rows out.")
+        return found
 
 
 TRAINERS = {
@@ -48,28 +61,14 @@ TRAINERS = {
         "StyleTTS2", ("train_list.txt", "val_list.txt"), 24_000, "file ipa number"
     ),
     "gpt_sovits": Trainer(
-        "GPT-SoVITS", ("train.list",), 32_000, "path speaker language text", seconds=(0.6, 54)
+        "GPT-SoVITS",
+        ("train.list",),
+        32_000,
+        "path speaker language text",
+        seconds=(0.6, 54),
+        languages=("zh", "ja", "en", "ko", "yue"),
     ),
 }
-_SOVITS_LANGUAGES = {tag: tag for tag in ("zh", "ja", "en", "ko", "yue")} | {
-    "jp": "ja",
-    "cmn": "zh",
-}
-
-
-def _language(row: dict[str, str]) -> str:
-    if not row["language"]:
-        raise DataError('it has no language. Give one, as corpus.with_columns(language="en").')
-    return row["language"]
-
-
-def _sovits_language(row: dict[str, str]) -> str:
-    if tag := _SOVITS_LANGUAGES.get(re.split("[-_]", _language(row).lower())[0]):
-        return tag
-    raise DataError(
-        f"GPT-SoVITS reads zh, ja, en, ko and yue, not {row['language']!r}. Correct the "
-        "language, or leave the row out."
-    )
 
 
 def render(corpus: Utterances, format: str, folder: Path) -> tuple[list[str], dict[str, int]]:
@@ -82,10 +81,10 @@ def render(corpus: Utterances, format: str, folder: Path) -> tuple[list[str], di
         "file": lambda row: Path(row["audio"]).relative_to(folder).as_posix(),
         "path": lambda row: row["audio"],
         "text": lambda row: row["text"],
-        "ipa": lambda row: phonemize(row["text"], _language(row)),
+        "ipa": lambda row: phonemize(row["text"], trainer.check_language(row["language"])),
         "speaker": lambda row: row["speaker"] or "speaker",
         "number": lambda row: str(numbers[row["speaker"]]),
-        "language": _sovits_language,
+        "language": lambda row: trainer.check_language(row["language"]),
     }
     for i, row in enumerate(corpus):
         with located(where(corpus, i)):
@@ -99,7 +98,7 @@ def render(corpus: Utterances, format: str, folder: Path) -> tuple[list[str], di
 
 
 def find_misfits(corpus: Utterances, format: str, seconds: np.ndarray) -> Iterator[str]:
-    """Yield a message for each of a trainer's limits that some clips pass."""
+    """Yield a warning for each of a trainer's limits that some clips exceed."""
     trainer, letters = TRAINERS[format], np.array([len(text.strip()) for text in corpus["text"]])
     (low, high), most = trainer.seconds, trainer.characters
     for beyond, what, fix in (
@@ -110,7 +109,4 @@ def find_misfits(corpus: Utterances, format: str, seconds: np.ndarray) -> Iterat
     ):
         if ids := corpus["id"][beyond].tolist():
             named = ", ".join(map(repr, ids[:20])) + ", ..." * (len(ids) > 20)
-            yield (
-                f"Clips {what} are beyond {trainer.name}'s limits, though they were exported: "
-                f"{len(ids)} ({named}). {fix}."
-            )
+            yield f"{trainer.name} cannot use exported clips {what}: {len(ids)} ({named}). {fix}."

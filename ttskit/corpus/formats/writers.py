@@ -7,7 +7,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ttskit import audio
 from ttskit.corpus.formats import detect, read, speakers
 from ttskit.corpus.formats.reading import Reading, tidy
 from ttskit.corpus.formats.trainers import TRAINERS
-from ttskit.corpus.table import TIMES, Utterances, check_ids, origins_of, pc, read_headers, where
+from ttskit.corpus.table import TIMES, Utterances, pc, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
 
@@ -49,14 +49,13 @@ def _nemo(corpus: Utterances, path: Path) -> Iterator[str]:
         row["speaker"] = row["speaker"] and int(row["speaker"])
         offset = start if end is None else start or 0.0
         head = {"audio_filepath": row.pop("audio"), "offset": offset, "duration": seconds}
-        yield json.dumps(
-            _filled(head | row | head) | {"text": row["text"]}, ensure_ascii=False, default=str
-        )
+        record = _filled(head | row | head) | {"text": row["text"]}
+        yield json.dumps(record, ensure_ascii=False, default=str)
 
 
 def _lhotse(corpus: Utterances, path: Path) -> Iterator[str]:
     names: dict[str, str] = {}  # a recording takes the id of its first utterance
-    for row, (samples, rate, count) in zip(corpus, read_headers(corpus)):
+    for row, (samples, rate, count) in zip(corpus, corpus._read_headers()):
         id, source, start, end = (row.pop(name) for name in ("id", "audio", "start", "end"))
         row.pop("seconds", None)
         name, channels = names.setdefault(source, id), list(range(count))
@@ -77,13 +76,10 @@ def _lhotse(corpus: Utterances, path: Path) -> Iterator[str]:
 
 def _as_table(corpus: Utterances, path: Path, *, nested: bool = False) -> pa.Table:
     """Return the columns in use, with the audio as `file_name`, relative if below the manifest."""
-    paths = map(Path, corpus["audio"])
-    listed = [
-        p.relative_to(path.parent).as_posix() if p.is_relative_to(path.parent) else str(p)
-        for p in paths
-    ]
-    table = corpus.to_arrow().select(_used_columns(corpus))
-    table = table.set_column(table.column_names.index("audio"), "file_name", pa.array(listed))
+    table, folder = corpus._table.select(_used_columns(corpus)), os.path.join(path.parent, "")
+    below = pc.replace_substring(pc.utf8_slice_codeunits(table["audio"], len(folder)), os.sep, "/")
+    listed = pc.if_else(pc.starts_with(table["audio"], folder), below, table["audio"])
+    table = table.set_column(table.column_names.index("audio"), "file_name", listed)
     return table.select([f.name for f in table.schema if nested or not pa.types.is_nested(f.type)])
 
 
@@ -128,49 +124,43 @@ def _parquet(corpus: Utterances, path: Path) -> bytes:
     return data.getvalue()
 
 
-# Format: (its usual file name, its lines or its bytes).
-WRITERS: dict[str, tuple[str, Any]] = {
-    "ljspeech": ("metadata.csv", _ljspeech),
-    "filelist": ("filelist.txt", _filelist),
-    "nemo": ("manifest.json", _nemo),
-    "lhotse": ("cuts.jsonl.gz", _lhotse),
-    "csv": ("metadata.csv", _csv),
-    "xlsx": ("metadata.xlsx", _xlsx),
-    "parquet": ("metadata.parquet", _parquet),
+# Format: (the function that makes its lines or bytes, its usual file name, its names with `val`).
+WRITERS: dict[str, tuple[Callable[[Utterances, Path], Iterator[str] | bytes], str, str]] = {
+    "ljspeech": (_ljspeech, "metadata.csv", ""),
+    "filelist": (_filelist, "filelist.txt", "train_list.txt val_list.txt"),
+    "nemo": (_nemo, "manifest.json", "train_manifest.json val_manifest.json"),
+    "lhotse": (_lhotse, "cuts.jsonl.gz", ""),
+    "csv": (_csv, "metadata.csv", ""),
+    "xlsx": (_xlsx, "metadata.xlsx", ""),
+    "parquet": (_parquet, "metadata.parquet", "train validation"),
 }
 
 
 def _used_columns(corpus: Utterances) -> list[str]:
-    table = corpus.to_arrow()
-    used = [name for name in corpus.columns if table[name].null_count < len(table)]
-    return [name for name in used if name not in ("speaker", "language") or corpus[name].any()]
+    """Return the columns that hold anything but None and NaN, or "" for a speaker or language."""
+    missing = {name: corpus._table[name].is_null(nan_is_null=True) for name in corpus.columns}
+    missing |= {name: pc.equal(corpus._table[name], "") for name in ("speaker", "language")}
+    return [name for name in corpus.columns if not pc.all(missing[name]).as_py()]
 
 
 def _check_names(corpus: Utterances, format: str) -> None:
     """Refuse a further column that would be read back as one of the corpus's own."""
-    flat = [f.name for f in corpus.to_arrow().schema if not pa.types.is_nested(f.type)]
-    written = [name for name in _used_columns(corpus) if name in flat]
+    flat = [n for n in _used_columns(corpus) if not pa.types.is_nested(corpus._table[n].type)]
     clashes = {"file_name": "audio"} if "file_name" in corpus.columns and format != "nemo" else {}
-    roles = Reading().match(written)
+    roles = Reading().match(flat)
     clashes |= {roles[r][0]: r for r in ("start", "end") if roles.get(r, [r])[0] != r}
     for name, role in clashes.items():
-        raise DataError(
-            f"format={format!r} would read the column {name!r} back as {role!r}. Rename it."
-        )
+        raise DataError(f"The column {name!r} would be read back as {role!r}. Rename it.")
 
 
 def check_fit(corpus: Utterances, format: str) -> None:
-    """Refuse what a format has no place for."""
-    check_choice("format", format, [*WRITERS, *TRAINERS])
+    """Refuse a corpus that a format cannot hold."""
     if not len(corpus):
         raise DataError("The corpus is empty, so there is nothing to write.")
-    check_ids(corpus)
     if format in TRAINERS:
         if not corpus["text"].any():
-            raise DataError(
-                f"No row has a text, which format={format!r} needs. Use tk.transcribe, or "
-                "format='csv' to type them in."
-            )
+            fix = "Use tk.transcribe, or format='csv' to type them in"
+            raise DataError(f"No row has a text, which format={format!r} needs. {fix}.")
         return  # the rest is checked as its lines are made
     if format not in ("ljspeech", "filelist", "lhotse"):
         _check_names(corpus, format)
@@ -201,14 +191,13 @@ def _check_copy(corpus: Utterances, copy: Utterances, format: str) -> list[str]:
                     f"{where(corpus, row)}: format={format!r} cannot hold the {name} {value!r}, "
                     f"which would read back as {back!r}. Use corpus.export, or format='csv'."
                 )
-    kept = (*_used_columns(copy), *TIMES)
-    lost = [name for name in _used_columns(corpus) if name not in kept]
-    table = corpus.to_arrow()  # a column of NaN holds nothing to lose
-    return [name for name in lost if not pc.all(table[name].is_null(nan_is_null=True)).as_py()]
+    return sorted(set(_used_columns(corpus)) - {*_used_columns(copy), *TIMES})
 
 
-def _find_traps(corpus: Utterances, format: str) -> Iterator[str]:
-    """Yield a warning where a manifest is right, but a well-known trainer would misread it."""
+def _find_traps(corpus: Utterances, format: str, lost: list[str]) -> Iterator[str]:
+    """Yield a warning for `lost` columns, and for what a well-known trainer would misread."""
+    if lost:
+        yield f"format={format!r} leaves out columns: {lost}."
     if format == "ljspeech":
         quoted = [line.partition("|")[0] for line in _ljspeech(corpus, Path()) if '|"' in line]
         if quoted:
@@ -224,42 +213,32 @@ def _find_traps(corpus: Utterances, format: str) -> Iterator[str]:
         )
 
 
-def _number_speakers(whole: Utterances, format: str, folder: Path) -> dict[str, int]:
-    """Return the speakers' numbers, if the format has a column of those."""
-    if format not in ("filelist", "nemo") or not whole["speaker"].any():
-        return {}
-    numbers = speakers.number(whole, folder)
-    return {} if format == "filelist" and len(numbers) == 1 else numbers
-
-
 def write(
-    corpus: Utterances,
-    path: Path,
-    format: str | None,
-    whole: Utterances | None = None,
-    stacklevel: int = 3,
+    corpus: Utterances, path: Path, format: str | None, whole: Utterances | None = None
 ) -> tuple[Path, Utterances]:
     """Write a manifest. Return its path, and the corpus as it was read back.
 
-    `whole` is the corpus that this one is a split of.
+    An export gives all of its rows as `whole`, since `corpus` may be just one of its splits.
     """
     if format in TRAINERS:
         raise ValueError(f"format={format!r} comes with its audio. Use corpus.export.")
     named_as = detect(path).replace("json", "nemo").replace("common_voice", "csv")
-    binary = named_as in ("xlsx", "parquet")
-    if named_as and format not in (None, named_as) and binary:
+    if named_as in ("xlsx", "parquet") and format not in (None, named_as):
         raise ValueError(f"{path.name} is not a name for format={format!r}. Choose another.")
     if named_as and format is None and named_as not in WRITERS:
         raise ValueError(f"{path.name} names the layout {named_as!r}, which is only read.")
     format = format or named_as or "csv"
+    check_choice("format", format, WRITERS)
     check_fit(corpus, format)
-    name, render = WRITERS[format]
+    render, name, _ = WRITERS[format]
     path = path / name if path.is_dir() or not path.suffix else path
-    sources = [*origins_of(corpus)["file"].unique().to_pylist(), *corpus["audio"]]
+    sources = [*corpus._origins["file"].unique().to_pylist(), *corpus["audio"]]
     if path.exists() and any(s and os.path.exists(s) and path.samefile(s) for s in sources):
         raise DataError(f"{path} is a source of this corpus. Write to another file.")
-    numbers = _number_speakers(whole or corpus, format, path.parent)
-    listed = corpus
+    listed, numbers = corpus, {}
+    if format in ("filelist", "nemo") and (whole or corpus)["speaker"].any():
+        numbers = speakers.number(whole or corpus, path.parent)
+        numbers = {} if format == "filelist" and len(numbers) == 1 else numbers  # two columns
     if numbers or format == "filelist":
         listed = corpus.with_columns(speaker=[str(numbers.get(s, "")) for s in corpus["speaker"]])
     data = render(listed, path)
@@ -277,42 +256,32 @@ def write(
         lost = _check_copy(corpus, copy, format)
         if whole and len(whole) > len(corpus):  # the file's name tells the split
             lost = [name for name in lost if name != "split"]
-        if lost:
-            warnings.warn(f"format={format!r} leaves out columns: {lost}.", stacklevel=stacklevel)
-        for trap in _find_traps(corpus, format):
-            warnings.warn(trap, stacklevel=stacklevel)
+        for message in _find_traps(corpus, format, lost):
+            warnings.warn(message, stacklevel=5 if whole else 3)
         speakers.save(numbers, path)
     return path, copy
 
 
-def pack_parquet(corpus: Utterances, folder: Path, split: str) -> list[tuple[str, int]]:
-    """Move WAV files into Parquet shards that Hugging Face's `datasets` reads as audio.
-
-    Return each row's shard and its place in it.
-    """
+def pack_parquet(corpus: Utterances, folder: Path, split: str) -> list[tuple[Path, int]]:
+    """Move WAV files into Parquet shards for `datasets`. Return each row's shard and row number."""
     import pyarrow.parquet as pq
 
     paths = [Path(path) for path in corpus["audio"]]
     sizes = np.array([path.stat().st_size for path in paths])
-    shards = np.unique((sizes.cumsum() - sizes) // _SHARD_BYTES, return_inverse=True)[1]
-    table = corpus.to_arrow().select(_used_columns(corpus))
-    at, kind = (
-        table.column_names.index("audio"),
-        pa.struct({"bytes": pa.binary(), "path": pa.string()}),
-    )
-    feature = {"_type": "Audio", "sampling_rate": audio.measure(str(paths[0]))[1]}
+    firsts = np.unique((sizes.cumsum() - sizes) // _SHARD_BYTES, return_index=True)[1]
+    table = corpus._table.select(_used_columns(corpus))
+    at = table.column_names.index("audio")
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    feature = {"_type": "Audio", "sampling_rate": audio.read_header(str(paths[0])).rate}
     about = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
     schema, places = table.schema.set(at, pa.field("audio", kind)).with_metadata(about), []
-    for shard in range(shards[-1] + 1):
-        name, rows = (
-            f"{split}-{shard:05}-of-{shards[-1] + 1:05}.parquet",
-            np.flatnonzero(shards == shard),
-        )
+    for shard, rows in enumerate(np.split(np.arange(len(paths)), firsts[1:])):
+        name = f"{split}-{shard:05}-of-{len(firsts):05}.parquet"
         with pq.ParquetWriter(folder / name, schema) as writer:
             for group in np.split(rows, range(100, len(rows), 100)):  # as the Hub's viewer likes
                 cells = [{"bytes": paths[i].read_bytes(), "path": paths[i].name} for i in group]
                 writer.write_table(table.take(group).set_column(at, "audio", pa.array(cells, kind)))
-        for place, row in enumerate(rows):
+        for number, row in enumerate(rows, 1):
             paths[row].unlink()
-            places.append((name, place))
+            places.append((folder.with_name("data") / name, number))
     return places
