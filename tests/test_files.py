@@ -25,12 +25,12 @@ def save(tmp_path):
 
 @pytest.mark.parametrize("block", [5, 2**22])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-16", "utf-16-be"])
 def test_marks_line_ends_and_gzip_give_the_same_lines(save, monkeypatch, encoding, end, block):
     monkeypatch.setattr(files, "_BLOCK", block)
-    data = ("\ufeff" + TEXT.replace("\n", end)).encode(encoding)
-    assert list(files.read_lines(save(data))) == LINES
-    assert list(files.read_lines(save(gzip.compress(data)))) == LINES
+    data = ("\ufeff" + TEXT.replace("\n", end)).encode(encoding or "utf-8")
+    assert list(files.read_lines(save(data), encoding=encoding)) == LINES
+    assert list(files.read_lines(save(gzip.compress(data)), encoding=encoding)) == LINES
 
 
 def test_files_joined_end_to_end(save):
@@ -44,16 +44,19 @@ def test_files_joined_end_to_end(save):
 def test_a_legacy_encoding_names_its_line_and_the_fix(save, monkeypatch, end, block):
     monkeypatch.setattr(files, "_BLOCK", block)
     path = save(b"a|One.\nb|caf\xe9\nc|x".replace(b"\n", end))
-    with pytest.raises(DataError, match=r"list.txt, line 2: not UTF-8.*encoding='cp1252'"):
+    with pytest.raises(DataError, match=r"list.txt, line 2: not UTF-8.*with encoding=.$"):
         files.read_text(path)
     assert files.read_text(path, encoding="cp1252") == "a|One.\nb|café\nc|x\n"
 
 
-def test_utf16_without_a_mark_is_not_read_as_utf8(save):
-    path = save("a|One.\n".encode("utf-16-le"))
-    with pytest.raises(DataError, match="line 1.*encoding='utf-16-le'"):
+@pytest.mark.parametrize("encoding", ["cp874", "utf-16", "utf-16-le"])
+def test_no_encoding_is_guessed_or_suggested(save, encoding):
+    path = save("a|สวัสดี\n".encode(encoding))
+    with pytest.raises(DataError, match="line 1: not UTF-8.*name its encoding with encoding=.$"):
         files.read_text(path)
-    assert files.read_text(path, encoding="utf-16-le") == "a|One.\n"
+    with pytest.raises(DataError, match="Save it as UTF-8.$"):  # for a caller with no such option
+        files.read_text(path, encoding=files.UTF8)
+    assert files.read_text(path, encoding=encoding) == "a|สวัสดี\n"
 
 
 def test_missing_and_damaged_files_are_named(save, tmp_path):
@@ -101,6 +104,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_the_stated_limits_refuse_within_256_mb(save):
     bomb = save(gzip.compress(b"a|One.\n" * 2**21) * 150, "bomb.csv.gz")

@@ -1,4 +1,4 @@
-"""The one layer that turns files into text: encodings, line ends, gzip and limits."""
+"""Reading text files (any line ends, gzipped or not), and writing files safely."""
 
 import codecs
 import contextlib
@@ -28,13 +28,6 @@ URL = r"^[A-Za-z][A-Za-z0-9+.-]+://?"  # pathlib leaves one of the two slashes
 UTF8 = "utf-8"  # for readers with no encoding= option, whose errors must not advise one
 _BLOCK = 2**18  # characters
 _UNDECODABLE = "\udcff"  # stands for bad bytes, so that their line can be named
-_MARKS = {  # UTF-32 first: its little-endian mark begins with that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 codecs.register_error("ttskit", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
 
 
@@ -56,36 +49,38 @@ def cache_folder() -> Path:
     return local_path(folder).resolve()
 
 
+def stamp_of(path: StrPath) -> tuple[int, ...]:
+    """Return numbers that change when a file is written or replaced, as a key for caches."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
 def read_blocks(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
-    """Yield the first line's number and the text of runs of whole lines, joined by `\\n`."""
+    """Yield a file in blocks of whole lines: the number of a block's first line, and its text."""
     number, measured = 1, False
     try:
         with open(path, "rb") as raw:
             binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            head = binary.peek(4)
-            name = next((_MARKS[m] for m in _MARKS if head.startswith(m)), encoding or "utf-8")
-            with io.TextIOWrapper(binary, name, "ttskit") as file:
-                while text := file.read(_BLOCK):
-                    rest = file.readline(MAX_LINE + 1)
+            with io.TextIOWrapper(binary, encoding or "utf-8-sig", "ttskit") as file:
+                while text := file.read(_BLOCK) + file.readline(MAX_LINE + 1):
                     if binary is not raw and not measured:
                         measured = _refuse_bomb(path, binary.tell(), raw.tell())
                     # Files joined with `cat` keep a byte-order mark at the start of each part.
-                    text = (text + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
-                    _check_text(text, path, number, name.upper(), advise=encoding != UTF8)
-                    if text:
-                        yield number, text.removesuffix("\n")
+                    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                    _check_text(text, path, number, encoding)
+                    yield number, text.removesuffix("\n")
                     number += text.count("\n")
     except UnicodeError as error:  # such as encoding="utf-16" without a byte-order mark
         raise DataError(f"{path}, line {number}: {error}. Pass another encoding=.") from error
     except LookupError:
-        raise ValueError(f"encoding={encoding!r} is unknown. Use one such as 'cp1252'.") from None
+        raise ValueError(f"encoding={encoding!r} is unknown. Use Python's name for it.") from None
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"a damaged gzip file ({error})"
         raise DataError(f"{path} cannot be read: {cause}. Check it, or copy it again.") from error
 
 
 def _refuse_bomb(path: StrPath, unpacked: int, packed: int) -> bool:
-    """Measure a gzip file that may pass the limit, before it fills memory. Tell if it was."""
+    """Refuse a gzip file over the limit before it fills memory. Return whether it was measured."""
     ratio = unpacked / packed
     if ratio < 30 and ratio * os.path.getsize(path) < MAX_UNPACKED / 2:  # as text usually is
         return False
@@ -98,18 +93,22 @@ def _refuse_bomb(path: StrPath, unpacked: int, packed: int) -> bool:
     return True
 
 
-def _check_text(text: str, path: StrPath, number: int, encoding: str, advise: bool) -> None:
-    def refuse(at: int, cause: str) -> None:
+def _check_text(text: str, path: StrPath, number: int, encoding: str | None) -> None:
+    """Refuse bytes that are not text, and a line over the limit. `text` begins on line `number`."""
+    fix = "Save it as UTF-8" + ("" if encoding == UTF8 else ", or name its encoding with encoding=")
+    for mark, sign in (_UNDECODABLE, ""), ("\0", " text (it holds a zero byte)"):
+        if (at := text.find(mark)) >= 0:
+            cause = f"not {(encoding or UTF8).upper()}{sign}. {fix}."
+            _refuse(path, number + text.count("\n", 0, at), cause)
+    if len(text) - (at := text.rfind("\n", 0, _BLOCK) + 1) > MAX_LINE + text.endswith("\n"):
+        cause = f"longer than {MAX_LINE:,} characters, the limit. Put one record on each line."
         _refuse(path, number + text.count("\n", 0, at), cause)
 
-    if (at := text.find(_UNDECODABLE)) >= 0:
-        other = ", or pass its encoding: likely encoding='cp1252' for Western text saved on Windows"
-        refuse(at, f"not {encoding}. Save it as UTF-8{other if advise else ''}.")
-    if (at := text.find("\0")) >= 0:
-        fix = "pass its encoding: likely encoding='utf-16-le'" if advise else "save it as UTF-8"
-        refuse(at, f"holds a zero byte, so it is not {encoding} text. Remove it, or {fix}.")
-    if len(text) - (at := text.rfind("\n", 0, _BLOCK) + 1) > MAX_LINE + text.endswith("\n"):
-        refuse(at, f"longer than {MAX_LINE:,} characters, the limit. Put one record on each line.")
+
+def decode_text(data: bytes, name: str, encoding: str | None) -> str:
+    """Return the text of a file that is in memory already, such as a tar's member."""
+    _check_text(text := data.decode(encoding or "utf-8-sig", "ttskit"), name, 1, encoding)
+    return text
 
 
 def read_lines(path: StrPath, *, encoding: str | None = None) -> Iterator[tuple[int, str]]:
