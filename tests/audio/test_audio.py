@@ -196,6 +196,7 @@ def test_the_decoder_says_nothing_of_an_mp3s_tag(save, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["aac", "mp4", "webm"])
 def test_real_containers_hold_the_same_reading_as_the_mp3(data, save, ending):
     pytest.importorskip("av")
@@ -236,6 +237,8 @@ def test_a_parquet_cell_of_samples(tmp_path, array, expected):
     clip = audio.decode(f"{path}#audio:1")
     assert (clip.samples.tolist(), clip.rate) == (expected, 8000)
     assert refusal(f"{path}#audio:0").kind == "empty"
+    with sources.open_bytes(clip.source, sources.parse(clip.source))[0] as file:
+        assert b"PEAK" not in file.read()  # that chunk holds the time, so the hash would change
 
 
 def test_a_large_parquet_row_group_is_never_held_whole(tmp_path, monkeypatch):

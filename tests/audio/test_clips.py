@@ -52,6 +52,7 @@ def decoded(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format, subtype", KINDS)
 def test_segments_and_blocks_equal_a_whole_decode(tmp_path, capfd, monkeypatch, format, subtype):
     monkeypatch.setattr(decoding, "_BLOCK", 10_000)
@@ -202,6 +203,7 @@ def test_each_shard_is_read_in_its_order(tmp_path):
     assert order == [f"{tar}#{name}" for tar in (x, y) for name in "cab"]
 
 
+@pytest.mark.slow
 def test_another_process_reads_a_member(tmp_path):
     tar = pack(tmp_path / "a.tar", {"a.wav": encode(tone())})
     program = "import sys; from ttskit import audio; print(*audio.read_header(sys.argv[1]))"
@@ -209,6 +211,7 @@ def test_another_process_reads_a_member(tmp_path):
     assert output.strip() == "22050 22050 1"
 
 
+@pytest.mark.slow
 def test_prepare_audit_and_export_take_one_pass_over_a_recording_in_a_tar(tmp_path, decoded):
     whole = audio.load(loose := record(tmp_path / "a.mp3"))[0]
     source = pack(tmp_path / "a.tar", {"a.mp3": Path(loose).read_bytes()}) + "#a.mp3"

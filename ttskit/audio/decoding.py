@@ -1,11 +1,10 @@
 """Decoding and resampling: a whole source, its segments in one pass, or its blocks in turn."""
 
-import atexit
 import copy
 import os
-import threading
+import weakref
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,15 +12,14 @@ import numpy as np
 
 from ttskit.audio.decoders import UNKNOWN, explained, open_decoder, truncated
 from ttskit.audio.sources import AudioError, parse, source_file
+from ttskit.files import stamp_of
 
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
-_BY_PYAV = (".m4a", ".aac", ".mp4", ".webm")
-EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", *_BY_PYAV)
 _OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
 _BLOCK = 2**18  # samples
 _LOSSLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the subtypes in which a seek is exact
-_FAR = 300  # seconds that `decode` would rather jump than decode
+_FAR = 300  # seconds ahead, beyond which `decode` seeks and does not decode its way there
 _RUN_UP = 2**20  # samples decoded after a jump: more than an Ogg page or MP3's bit reservoir
 _WORTH_KEEPING = 60  # seconds decoded, after which a recording stays open for the next call
 
@@ -52,10 +50,8 @@ class Clip:
         mix = self.samples.mean(axis=1)
         loudest = np.abs(self.samples).max()
         if loudest > 1e-3 and np.abs(mix).max() < 0.01 * loudest:
-            raise AudioError(
-                f"the channels of {self.source} cancel, so their mix is silent. Keep one channel.",
-                "channels cancel",
-            )
+            cause = "cancel, so their mix is silent. Keep one channel."
+            raise AudioError(f"the channels of {self.source} {cause}", "channels cancel")
         return mix
 
 
@@ -71,12 +67,9 @@ class _Recording:
         with explained(source), ExitStack() as stack:
             self.decoder = decoder = open_decoder(source, self.address, stack)
             if (self.address.channel or 0) >= decoder.channels:
-                raise AudioError(
-                    f"{source} names a channel that the recording lacks: it has "
-                    f"{decoder.channels}, counted from 0. Correct the channel.",
-                    "bad segment",
-                )
-            self.close = stack.pop_all().close
+                cause = f"it has {decoder.channels}, counted from 0. Correct the channel."
+                raise AudioError(f"{source} has no such channel: {cause}", "bad segment")
+            self.close = weakref.finalize(self, stack.pop_all().close)
         self.channels = decoder.channels if self.address.channel is None else 1
         self.seeks = decoder.seek is not None and decoder.subtype.startswith(_LOSSLESS)
         self.position = 0  # the decoder's next sample
@@ -109,7 +102,7 @@ class _Recording:
         self.position, self.held = sample, self.held[:0]
 
     def jump(self, start: float) -> None:
-        """Seek to well before a far segment of an MP3 or Vorbis file, in which errors die away."""
+        """Seek towards a far segment of an MP3 or Vorbis file, early enough for errors to fade."""
         sample = round(start * self.decoder.rate) - _RUN_UP
         far = self.position + _FAR * self.decoder.rate < sample < self.decoder.length
         if far and self.decoder.subtype in ("MPEG_LAYER_III", "VORBIS"):
@@ -163,51 +156,32 @@ class _Recording:
         if not len(samples):
             raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
         if not about.subtype.startswith("PCM") and not np.isfinite(samples).all():
-            raise AudioError(
-                f"{source} holds samples that are not finite (NaN or infinity). Export it again.",
-                "non-finite",
-            )
+            cause = "holds samples that are not finite (NaN or infinity). Export it again."
+            raise AudioError(f"{source} {cause}", "non-finite")
         return Clip(source, samples, about.rate, about.format, about.subtype, about.streamed)
 
 
-# Lossy recordings that were left part-way, by process, source, size and time of change. A later
-# call goes on from there, so that segments taken in order cost one pass over any number of calls.
-_kept: dict[tuple[int, str, int, int], _Recording] = {}
-_kept_lock = threading.Lock()
+# Up to four lossy recordings that were left part-way stay open. A later call goes on from there,
+# so segments that are taken in order cost one pass over any number of calls.
+_kept: dict[object, _Recording] = {}
 
 
-@atexit.register
-def _close_kept() -> None:
-    while _kept:
-        _kept.popitem()[1].close()
+def _resume(key: object, source: str, start: float) -> _Recording:
+    kept = _kept.pop(key, None)
+    if kept and kept.position - len(kept.held) <= round(start * kept.decoder.rate):
+        return kept
+    return _Recording(source)
 
 
-def _key(source: str) -> tuple[int, str, int, int]:
-    try:
-        status = os.stat(source_file(source))
-    except (OSError, ValueError):
-        return 0, source, 0, 0  # opening it gives the full error
-    return os.getpid(), source, status.st_size, status.st_mtime_ns
-
-
-def _resume(key: tuple[int, str, int, int], start: float) -> _Recording:
-    with _kept_lock:
-        kept = _kept.get(key)
-        if kept and kept.position - len(kept.held) <= round(start * kept.decoder.rate):
-            return _kept.pop(key)
-    return _Recording(key[1])
-
-
-def _leave(key: tuple[int, str, int, int], recording: _Recording) -> None:
+def _leave(key: object, recording: _Recording) -> None:
     decoder = recording.decoder
     part_way = _WORTH_KEEPING * decoder.rate < recording.position < decoder.length
-    if not part_way or recording.seeks or recording.jumped or recording.failure:
-        recording.close()
-        return
-    with _kept_lock:
-        if key in _kept or len(_kept) >= 4:
-            _kept.pop(key if key in _kept else next(iter(_kept))).close()
+    if part_way and not (recording.seeks or recording.jumped or recording.failure):
         _kept[key] = recording
+        for oldest in list(_kept)[:-4]:
+            _kept.pop(oldest, None)  # which closes it
+    else:
+        recording.close()
 
 
 def decode_segments(
@@ -218,14 +192,16 @@ def decode_segments(
     The samples are those of a whole decode. With `jump`, a segment over five minutes further on
     in an MP3 is reached by seeking, which is far quicker, and is right to within float rounding.
     """
-    key, recording = _key(source), None
+    key, recording = None, None
+    with suppress(OSError, ValueError):  # opening it gives the full error
+        key = os.getpid(), source, stamp_of(source_file(source))
     try:
         for start, end in times:
             try:
                 if recording and recording.seeks and recording.failure:
                     recording.close()  # a seek may get past the damage
                     recording = None
-                recording = recording or _resume(key, start or 0)
+                recording = recording or _resume(key, source, start or 0)
                 if jump:
                     recording.jump(start or 0)
                 yield recording.cut(start, end)
@@ -275,12 +251,6 @@ def load(
     clip = decode(source, start=start, end=end)
     rate = sample_rate or clip.rate
     return resample(clip.mono(), clip.rate, rate), rate
-
-
-def frame_power(wave: np.ndarray, rate: int) -> tuple[np.ndarray, int]:
-    """Return the mean square of each 10 ms of a wave `(samples,)`, and the samples in each."""
-    hop = max(rate // 100, 1)
-    return np.square(np.pad(wave, (0, -len(wave) % hop)), dtype=float).reshape(-1, hop).mean(1), hop
 
 
 def resample(wave: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

@@ -17,11 +17,14 @@ from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ttskit.audio import tars
 from ttskit.errors import DataError
-from ttskit.files import URL
+from ttskit.files import URL, stamp_of
 
+_BY_PYAV = (".m4a", ".aac", ".mp4", ".webm")
+EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", *_BY_PYAV)
 _PARQUET_ROW = re.compile(r"(.*\.parquet)#(.+):(\d+)", re.IGNORECASE)
 _TAR_MEMBER = re.compile(r"(.*?\.tar)#(.+)", re.IGNORECASE | re.DOTALL)
 _MAX_HELD = 2**28  # bytes of one Parquet row group
@@ -82,9 +85,9 @@ def position(source: str) -> int:
 class _RowGroup:
     """One column of a Parquet row group. Of a large one, only the latest cells are held."""
 
-    def __init__(self, path: str, modified: int, column: str, group: int) -> None:
+    def __init__(self, path: str, stamp: object, column: str, group: int) -> None:
         self.path, self.column, self.group = path, column, group
-        about = _layout(path, modified)[0].row_group(group)
+        about = _layout(path, stamp)[0].row_group(group)
         self.small = about.total_byte_size <= _MAX_HELD
         share = about.num_rows * _MAX_HELD // about.total_byte_size
         self.held: deque[Any] = deque(maxlen=max(share, 1))
@@ -111,7 +114,7 @@ _row_group = lru_cache(maxsize=4)(_RowGroup)
 
 
 @lru_cache(maxsize=64)
-def _layout(path: str, modified: int) -> tuple[Any, np.ndarray]:
+def _layout(path: str, stamp: object) -> tuple[Any, np.ndarray]:
     """Return a Parquet file's metadata, and the first row of each row group."""
     import pyarrow.parquet as pq
 
@@ -120,21 +123,23 @@ def _layout(path: str, modified: int) -> tuple[Any, np.ndarray]:
     return about, np.cumsum([0, *sizes])
 
 
-def _embedded(address: Address, modified: int) -> bytes:
+def _embedded(address: Address) -> bytes:
     """Return the audio file in a Parquet cell: bytes, `{bytes}` or `{array, sampling_rate}`."""
+    stamp = stamp_of(address.file)
     with _parquet_lock:  # threads that want the same group wait for it, and read it once
-        starts = _layout(address.file, modified)[1]
+        starts = _layout(address.file, stamp)[1]
         group = int(np.searchsorted(starts, address.row, side="right")) - 1
-        cells = _row_group(address.file, modified, address.column, group)
+        cells = _row_group(address.file, stamp, address.column, group)
         try:
             cell = cells.cell(address.row - int(starts[group]))
         except BaseException:
             _row_group.cache_clear()  # the group's reader has stopped for good
             raise
-    if not cell.is_valid or not hasattr(cell, "keys"):
+    if not cell.is_valid or not pa.types.is_struct(cell.type):
         return cell.as_py() or b""
-    if "array" not in cell.keys() or not cell["array"].is_valid:  # noqa: SIM118 (not a dict)
-        return ("bytes" in cell.keys() and cell["bytes"].as_py()) or b""  # noqa: SIM118
+    fields = {name: value for name, value in cell.items() if value.is_valid}
+    if "array" not in fields:
+        return fields["bytes"].as_py() if "bytes" in fields else b""
     import soundfile
 
     samples = cell["array"].values.to_numpy(zero_copy_only=False)
@@ -144,7 +149,8 @@ def _embedded(address: Address, modified: int) -> bytes:
     if samples.dtype.kind == "i":
         samples = samples / 2**15
     rate = int(cell["sampling_rate"].as_py())
-    soundfile.write(data := io.BytesIO(), samples.astype(np.float32), rate, "FLOAT", format="WAV")
+    # As AU, whose bytes follow from the samples. A float WAV would hold the time of day.
+    soundfile.write(data := io.BytesIO(), samples.astype(np.float32), rate, "FLOAT", format="AU")
     return data.getvalue()
 
 
@@ -166,7 +172,7 @@ def open_bytes(source: str, address: Address) -> tuple[BinaryIO, int, int]:
     if not stat.S_ISREG(status.st_mode):  # opening a named pipe would wait for ever
         raise _missing(source)
     if address.column:
-        data = _embedded(address, status.st_mtime_ns)
+        data = _embedded(address)
         return io.BytesIO(data), 0, len(data)
     offset, size = 0, status.st_size
     if address.member:

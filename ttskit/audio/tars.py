@@ -1,6 +1,5 @@
 """Tar shards, read in place: each is indexed once, and its members are then read by offset."""
 
-import os
 import posixpath
 import re
 import threading
@@ -9,7 +8,7 @@ from contextlib import suppress
 from io import BufferedReader
 
 from ttskit.errors import DataError
-from ttskit.files import StrPath
+from ttskit.files import StrPath, stamp_of
 
 Index = dict[str, tuple[int, int]]  # a member's name: its offset and size, in bytes
 
@@ -17,7 +16,7 @@ _MAX_CACHED = 2**20  # members over all cached indexes, about 200 MB
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
 _PAX_RECORD = re.compile(rb"^\d+ (path|linkpath|size)=(.*)", re.MULTILINE)
 _ZEROS = bytes(512)
-_indexes: dict[tuple[str, int, int], Index | str] = {}  # the least recently used comes first
+_indexes: dict[object, Index | str] = {}  # the least recently used comes first
 _lock = threading.Lock()
 
 
@@ -42,7 +41,8 @@ def _number(field: bytes) -> int:
 def _scan(file: BufferedReader) -> tuple[Index, bool]:
     """Return the members up to any damage, and whether the archive is whole.
 
-    `tarfile` takes ten times as long, and stops at a bad header without a word.
+    `tarfile` takes three to four times as long, which would make `read_corpus` twice as slow, and
+    it stops at a bad header without a word.
     """
     index: Index = {}
     extended: dict[bytes, bytes] = {}  # what pax and GNU headers say of the next member
@@ -74,7 +74,7 @@ def _scan(file: BufferedReader) -> tuple[Index, bool]:
     return index, False
 
 
-def _index(path: str) -> Index | str:
+def _index(path: StrPath) -> Index | str:
     """Return a tar's index, or what is wrong with the tar."""
     with open(path, "rb") as file:
         if _COMPRESSED.match(file.peek(8)):
@@ -86,10 +86,7 @@ def _index(path: str) -> Index | str:
     if whole:
         return index
     near = f"near {next(reversed(index))!r}" if index else "at its start, or is not a tar file"
-    return (
-        f"{path} is cut off or damaged {near}. Copy it again, or unpack what it holds and read "
-        "the folder."
-    )
+    return f"{path} is cut off or damaged {near}. Copy it again, or unpack what it holds."
 
 
 def members(path: StrPath) -> Index:
@@ -98,11 +95,10 @@ def members(path: StrPath) -> Index:
     The index is cached until the tar changes, so do not edit it. Of two members with one name,
     the later counts, as in unpacking.
     """
-    status = os.stat(path)
-    key = os.fspath(path), status.st_size, status.st_mtime_ns
+    key = str(path), stamp_of(path)
     with _lock:  # threads that want the same index wait for it, and build it once
         if (index := _indexes.pop(key, None)) is None:
-            index = _index(key[0])
+            index = _index(path)
             while sum(map(len, _indexes.values())) > _MAX_CACHED:
                 del _indexes[next(iter(_indexes))]
         _indexes[key] = index
