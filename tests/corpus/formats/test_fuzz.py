@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import ttskit as tk
 from ttskit.corpus.table import where
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 WORDS = [
     "a",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 
 import numpy as np
@@ -221,15 +220,6 @@ def test_speakers_below_a_folder_that_is_no_speaker(make, tmp_path, above, split
     assert corpus.to_arrow().to_pydict().get("split") == split
 
 
-def test_one_folder_of_folders_may_be_a_speaker_or_not(make, tmp_path):
-    for name in "ann/1", "bo/2":
-        make(f"takes/{name}.wav"), make(f"takes/{name}.txt", "One.")
-    with pytest.warns(UserWarning, match="one speaker, 'takes'") as warned:
-        tk.read_corpus(tmp_path)
-    path = re.search("pass (.*) as the path", str(warned[0].message))[1]
-    assert tk.read_corpus(path)["speaker"].tolist() == ["ann", "bo"]
-
-
 def test_json_beside_audio(make, tmp_path):
     audio = [str(make(name)) for name in ("a.mp3", "bo/b.wav")]
     record = {"text": "One.", "wav": "old/a.mp3", "speaker": "ann", "start": 61.5, "dnsmos": 3.25}
@@ -394,6 +384,7 @@ def test_a_list_or_a_glob_of_manifests(make, tmp_path):
             tk.read_corpus(nothing)
 
 
+@pytest.mark.slow
 def test_a_hugging_face_dataset(make, tmp_path, monkeypatch):
     datasets = pytest.importorskip("datasets")
     monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))

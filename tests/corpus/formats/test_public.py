@@ -150,6 +150,7 @@ def test_a_part_gives_the_same_rows(make, tmp_path, format, part):
     assert row.items() <= tk.read_corpus(tmp_path / top)[0].items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["mls", "aishell3", "cmu_arctic", "hifitts"])
 def test_lhotse_finds_the_same_clips(make, tmp_path, format):
     recipes = pytest.importorskip("lhotse.recipes")

@@ -34,7 +34,7 @@ def listed(*columns, separator="|"):
         ("a|1455.|fourteen fifty-five.\nb|Two.|", {"text": ["fourteen fifty-five.", "Two."]}),
         (
             listed("abc", TEXTS, ["Angry", "Neutral", "Angry"]),
-            {"speaker": [""] * 3, "emotion": ["Angry", "Neutral", "Angry"]},
+            {"speaker": ["Angry", "Neutral", "Angry"], "text": TEXTS},
         ),
         ("river|river.wav", {"id": ["river"], "text": ["river"]}),
         ("It is so.|a.wav", {"id": ["a"], "text": ["It is so."]}),
@@ -58,8 +58,8 @@ def listed(*columns, separator="|"):
         ),
         ("a.wav|7|river\nb.wav|8|stone", {"speaker": ["7", "8"], "text": ["river", "stone"]}),
         (
-            "a.wav|ann|en|female|1.5|It is so.",
-            {"speaker": ["ann"], "gender": ["female"], "seconds": [1.5], "text": ["It is so."]},
+            "a.wav|ann|en|1.5|It is so.",
+            {"speaker": ["ann"], "language": ["en"], "seconds": [1.5], "text": ["It is so."]},
         ),
         (
             "t.wav|0|2|One.\nt.wav|2|5.5|Two.",
@@ -160,7 +160,7 @@ def test_quotation_marks_that_no_csv_writer_left_stay_text(make, texts):
 @pytest.mark.parametrize(
     "names, scale",
     [("begin,stop", 1), ("Start Time,End Time", 1), ("start,stop", 1), ("onset,offset", 1)]
-    + [("start_ms,end_ms", 1000)],
+    + [("in,out", 1), ("start_ms,end_ms", 1000)],
 )
 def test_times_under_other_names(make, names, scale):
     rows = listed(["t.wav"] * 2, TEXTS, [0, 2 * scale], [1.5 * scale, 3 * scale], separator=",")
@@ -168,15 +168,8 @@ def test_times_under_other_names(make, names, scale):
     holds(corpus, id=["t-0.000", "t-2.000"], start=[0, 2], end=[1.5, 3])
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "id,path,text,begin,stop\na,s.wav,One.,0.5,1.5\nb,t.wav,Two.,2,3",
-        "id,path,text,in,out\na,t.wav,One.,0.5,1.5\nb,t.wav,Two.,2,3",
-    ],
-)
-def test_columns_that_may_be_times_are_a_warning(make, content):
-    path = make("list.csv", content)
+def test_columns_that_may_be_times_are_a_warning(make):
+    path = make("list.csv", "id,path,text,begin,stop\na,s.wav,One.,0.5,1.5\nb,t.wav,Two.,2,3")
     with pytest.warns(UserWarning, match="may be a segment's times") as warned:
         assert tk.read_corpus(path)[0]["start"] is None
     holds(tk.read_corpus(path, **advised(warned[0].message)[0]), start=[0.5, 2], end=[1.5, 3])
@@ -200,12 +193,15 @@ def test_samples_are_not_taken_for_seconds(make):
         assert tk.read_corpus(path)[1]["start"] is None
 
 
-def test_advice_on_encodings_and_bad_rows_works(make):
-    for data in "a|café".encode("cp1252"), "a|cafe".encode("utf-16-le"):
-        path = make("list.txt", data)
-        with pytest.raises(tk.DataError) as caught:
-            tk.read_corpus(path)
-        assert tk.read_corpus(path, **advised(caught.value)[0])[0]["text"] in ("café", "cafe")
+def test_emotions_and_genders_are_named_by_the_caller(make):
+    path = make("list.txt", listed("abc", ["ann"] * 3, TEXTS, ["Angry", "Sad", "Sad"]))
+    with pytest.warns(UserWarning, match="what column 4 is"):
+        holds(tk.read_corpus(path), speaker=["ann"] * 3, column_4=["Angry", "Sad", "Sad"])
+    named = tk.read_corpus(path, columns=["audio", "speaker", "text", "emotion"])
+    holds(named, emotion=["Angry", "Sad", "Sad"])
+
+
+def test_advice_on_bad_rows_works(make):
     path = make("list.txt", "a|One.\nb\nc|Three.")
     with pytest.raises(tk.DataError) as caught:
         tk.read_corpus(path)

@@ -11,7 +11,6 @@ import soundfile
 
 import ttskit as tk
 from tests.corpus.formats.conftest import advised
-from tests.display.test_widgets import Browser
 
 
 def pack(path, members, mode="w"):
@@ -56,6 +55,7 @@ def assert_same_mels(corpus, loose, folder, **options):
         np.testing.assert_array_equal(ours[i]["tokens"], theirs[i]["tokens"])
 
 
+@pytest.mark.slow
 def test_webdataset_gives_the_mels_of_the_loose_files(shards, loose, tmp_path):
     corpus = tk.read_corpus(shards)
     assert corpus["id"].tolist() == loose["id"].tolist() and set(corpus["speaker"]) == {"lj"}
@@ -65,6 +65,7 @@ def test_webdataset_gives_the_mels_of_the_loose_files(shards, loose, tmp_path):
     assert_same_mels(corpus, loose, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_dask_worker_reads_the_shards(shards, loose, tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
@@ -75,7 +76,10 @@ def test_a_dask_worker_reads_the_shards(shards, loose, tmp_path):
         assert_same_mels(tk.read_corpus(shards), loose, tmp_path, executor=client.get_executor())
 
 
+@pytest.mark.slow
 def test_audit_explore_and_export_work_on_shards(shards, loose, tmp_path):
+    from tests.display.test_widgets import Browser
+
     corpus = tk.read_corpus(shards)
     ours, theirs = tk.audit(corpus), tk.audit(loose)
     assert [(f.id, f.kind) for f in ours.findings] == [(f.id, f.kind) for f in theirs.findings]
@@ -86,6 +90,7 @@ def test_audit_explore_and_export_work_on_shards(shards, loose, tmp_path):
     np.testing.assert_allclose(heard, loose.load_audio(0)[0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_lhotse_shar_gives_the_mels_of_the_loose_files(loose, tmp_path):
     lhotse = pytest.importorskip("lhotse")
     cuts = []
@@ -110,6 +115,7 @@ def test_lhotse_shar_gives_the_mels_of_the_loose_files(loose, tmp_path):
         tk.read_corpus(folder)
 
 
+@pytest.mark.slow
 def test_shar_segments_channels_and_gaps(tmp_path):
     lhotse = pytest.importorskip("lhotse")
     ramp = np.arange(8000) / 2**15
@@ -146,7 +152,7 @@ def test_emilia_and_its_yodas_part(make, tmp_path):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_members_as_tools_name_them(tmp_path, tone):
     members = {"./a.1.wav": tone, "./a.1.txt": "\ufeffOne\r\nmore.\r\n", "./._a.1.wav": "macOS"}
-    members |= {"b.mic.WAV": tone, "b.txt": "Café".encode("utf-16"), "b.original.txt": "x"}
+    members |= {"b.mic.WAV": tone, "b.txt": "Café", "b.original.txt": "x"}
     members |= {"../../c.wav": tone, "../../c.json": '{"text": "Three."}', "README.txt": "About."}
     corpus = tk.read_corpus(pack(tmp_path / "in" / "a.tar", members | {"b.npy": "x"}))
     assert corpus["id"].tolist() == ["a.1", "b.mic", "c"]
@@ -182,11 +188,11 @@ def test_a_bad_member_is_named_with_the_way_round(tmp_path, tone, more, message)
 
 def test_advice_on_a_members_encoding_and_fields_works(tmp_path, tone):
     path = pack(tmp_path / "a.tar", {"a.wav": tone, "a.txt": b"caf\xe9"})
-    with pytest.raises(tk.DataError, match="a.tar#a.txt.*not UTF-8") as caught:
+    with pytest.raises(tk.DataError, match="a.tar#a.txt.*line 1: not UTF-8.*encoding="):
         tk.read_corpus(path)
-    assert tk.read_corpus(path, **advised(caught.value)[0])[0]["text"] == "café"
+    assert tk.read_corpus(path, encoding="cp1252")[0]["text"] == "café"
     path = pack(tmp_path / "b.tar", {"a.wav": tone, "a.json": '{"caption": "One."}'})
-    with pytest.raises(tk.DataError, match=r"among \['caption'.*columns=\{'text'") as caught:
+    with pytest.raises(tk.DataError, match=r"among \['caption'.*columns=\{'text'"):
         tk.read_corpus(path)
     assert tk.read_corpus(path, columns={"text": "caption"})[0]["text"] == "One."
 

@@ -32,9 +32,8 @@ def pairs(corpus):
         'sep=,\na,"He said, ""café""."\nb,Two; three.\n',
         'sep=;\n"File Name";"TRANSCRIPT";;\na.wav;"He said, ""café"".";;\nb;"Two; three.";;\n;;;',
         'Takes,,\nsentence, path\n"He said, ""café"".", wavs/a.wav\nTwo; three., wavs/b.wav\n',
-        'id|text\na|He said, "café".\nb|Two; three.'.encode("utf-16"),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_files_as_people_save_them(make, tmp_path, content):
     audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]
@@ -183,6 +182,10 @@ def test_encodings(make):
     with pytest.raises(tk.DataError, match="line 2: not UTF-8"):
         tk.read_corpus(path)
     assert tk.read_corpus(path, encoding="cp1252")[1]["text"] == "café"
+
+
+@pytest.mark.slow
+def test_the_locale_does_not_change_the_encoding(make):
     code = "import sys, ttskit; print(ascii(ttskit.read_corpus(sys.argv[1])[0]['text']))"
     env = child_env(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     command = [sys.executable, "-c", code, make("list.csv", "a|café\n")]
@@ -224,6 +227,7 @@ def test_root_replaces_another_machines_folder(make, tmp_path, prefix):
     assert tk.read_corpus(path, root=tmp_path / "here")["audio"].tolist() == audio
 
 
+@pytest.mark.slow
 def test_excel(make, tmp_path):
     book = pytest.importorskip("openpyxl").Workbook()
     book.active.append(["Read me first"])

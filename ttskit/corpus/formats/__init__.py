@@ -1,7 +1,7 @@
-"""Corpus layouts: how each is recognised, and who reads it.
+"""Corpus layouts: how each is recognised, and which function reads it.
 
-A reader takes a path and a `Reading`, and returns `Reading.table(...)`: the corpus's columns,
-with audio paths as listed. `Reading` does the rest, alike for every layout.
+A reader takes a path and a `Reading`, and returns `reading.table(...)`, with the audio's paths as
+the file lists them. `Reading` then finds the audio and checks the rows, alike for every layout.
 """
 
 import glob
@@ -41,7 +41,8 @@ READERS: dict[str, tuple[str, Callable[[Path, Reading], pa.Table]]] = {
     **{name: ("", reader) for name, (_, _, reader) in public.LAYOUTS.items()},
 }
 _CHAPTERS = ("librispeech", "libritts")
-_IN_PARTS = (*_CHAPTERS, "parquet")  # many files make one corpus
+_SHAR = "cuts.[0-9]*.jsonl"
+_IN_PARTS = (*_CHAPTERS, "parquet", "webdataset")  # many files make one corpus
 _MAIN = "wav.scp metadata.* transcript.txt validated.tsv *cuts*.json* *supervisions*.json*"
 # XTTS and StyleTTS2 keep one corpus in two lists.
 _PAIRS = (
@@ -49,7 +50,6 @@ _PAIRS = (
     ("train_list.txt", "val_list.txt"),
     ("train_manifest.json", "val_manifest.json"),
 )
-_SHAR = "cuts.[0-9]*.jsonl"
 _ASIDE = "readme* licen[cs]e* dataset_info*.json"
 
 
@@ -57,85 +57,89 @@ def _matches(path: Path, patterns: str) -> bool:
     return any(fnmatchcase(path.name.lower().removesuffix(".gz"), p) for p in patterns.split())
 
 
+def _among(paths: list[Path], patterns: str) -> list[Path]:
+    return [path for path in paths if _matches(path, patterns)]
+
+
 def detect(path: Path) -> str:
+    """Return the format that a file's name stands for, or ""."""
     return next((name for name, (names, _) in READERS.items() if _matches(path, names)), "")
 
 
-def _search_below(folder: Path, reading: Reading, top: list[Path]) -> tuple[str, list[Path]]:
-    """Return the format and the parts of a folder with no main manifest, only those in `top`."""
+def _search_below(folder: Path, reading: Reading, top: list[Path]) -> list[Path]:
+    """Return what to read in a folder that has no main manifest, but only those in `top`."""
     format = reading.format
     lists = {p: name for p in walk(folder, AUDIO_FOLDERS) if (name := public.recognise(p, reading))}
     if len(set(lists.values())) == 1:
-        return next(iter(lists.values())), list(lists)
+        return list(lists)
     files = walk(folder)
-    for name, names in *((name, READERS[name][0]) for name in _IN_PARTS), ("lhotse", _SHAR):
-        parts = [path for path in files if _matches(path, names)]
+    for name in (*_CHAPTERS, "parquet", "lhotse"):
+        parts = _among(files, _SHAR if name == "lhotse" else READERS[name][0])
         if parts and format in (None, name):
-            return name, parts
-    clips = list(filter(is_audio, files))
-    archives = [path for path in files if _matches(path, READERS["webdataset"][0])]
-    tars = {path for path in archives if path.suffix.lower() == ".tar"}
-    archives = [path for path in archives if path.with_suffix("") not in tars]  # decompressed
+            return parts
+    clips, tars = list(filter(is_audio, files)), {p for p in files if p.suffix.lower() == ".tar"}
+    # `a.tar.gz` is passed over if it has been decompressed to `a.tar`.
+    archives = [p for p in _among(files, READERS["webdataset"][0]) if p.with_suffix("") not in tars]
     if format == "webdataset" or (tars and not clips and not format):
-        return "webdataset", archives
+        return archives
     sidecars: list[Path] = []
     for clip in () if format else clips:
         sidecars += map(Path, folders.find_sidecars(clip)[:1])
         if sidecars and sidecars[-1].suffix != ".json":
-            return "folder", [folder]
+            return [folder]
     found = [path for path in top if not _matches(path, _ASIDE)]
-    found = found or [path for path in files if _matches(path, _MAIN) and detect(path)]
+    found = found or list(filter(detect, _among(files, _MAIN)))
     # JSON beside the audio gives way to a manifest, and may be one: `talk.json` for `talk.wav`.
-    described = bool(sidecars) and records.is_sidecar(sidecars[0], reading)
-    if described and not (found := sorted(set(found) - set(sidecars))):
-        return "folder", [folder]
-    return ("", found) if found else ("webdataset", archives)
+    if sidecars and records.is_sidecar(sidecars[0], reading):
+        return _choose(folder, sorted(set(found) - set(sidecars))) or [folder]
+    return _choose(folder, found) or archives
 
 
-def _search(folder: Path, reading: Reading) -> tuple[str, list[Path]]:
-    """Return a folder's format, or "" if its files' names tell it, and what must be read."""
-    format = reading.format
-    if format is None and (folder / "txt").is_dir() and any(folder.glob("wav48*")):
-        format = "vctk"
-    if format in ("vctk", "folder"):
-        return format, [folder]
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    top = [path for path in entries if detect(path) not in ("", "webdataset") and path.is_file()]
-    found = [path for path in top if _matches(path, _MAIN)]
-    for pair in ([folder / name for name in names] for names in _PAIRS):
-        if not found and set(pair) <= set(top):
-            return "", pair
-    if format:
-        named = [path for path in top if detect(path) == format]
-        found = [path for path in named if path in found] or named or found
-    if not found or format in (*_IN_PARTS, "webdataset") or _matches(found[0], _SHAR):
-        name, found = _search_below(folder, reading, top)
-        if name and found:
-            return name, found
-    if not found and len(entries) == 1 and entries[0].is_dir():  # as archives unpack
-        return _search(entries[0], reading)
-    if not found:
-        raise DataError(
-            f"{folder} holds no manifest, no tar shards, and no audio with .txt, .lab or .json "
-            "beside it. Pass the corpus's own folder or its manifest, with format= if need be."
-        )
+def _choose(folder: Path, found: list[Path]) -> list[Path]:
+    """Refuse a folder's manifests if there are several, since they may list the same clips."""
     if len(found) == 2 and "cuts" in found[0].name and "supervisions" in found[1].name:
-        found.pop()  # the cuts hold the supervisions
+        return found[:1]  # the cuts hold the supervisions
     if len(found) > 1:
         names = ", ".join(str(path.relative_to(folder)) for path in found[:8])
         raise DataError(
             f"{folder} holds {len(found)} manifests ({names}). Pass one of them as the path, or a "
             "list of those that make the corpus."
         )
-    return "", found
+    return found
 
 
-def _identify(path: Path, reading: Reading) -> tuple[str, Path]:
-    """Return a file's format, and the file to read for it."""
+def _search(folder: Path, reading: Reading) -> list[Path]:
+    """Return the files that list a folder's clips, or the folder if texts lie beside them."""
+    format = reading.format
+    if format in ("vctk", "folder") or (not format and folders.is_vctk(folder)):
+        return [folder]
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+    top = [path for path in entries if detect(path) not in ("", "webdataset") and path.is_file()]
+    named = [path for path in top if detect(path) == format]
+    found = _among(named, _MAIN) or named or _among(top, _MAIN)
+    for pair in ([folder / name for name in names] for names in _PAIRS):
+        if not _among(top, _MAIN) and set(pair) <= set(top):
+            return pair
+    if found and format not in _IN_PARTS and not _matches(found[0], _SHAR):
+        return _choose(folder, found)
+    if found := _search_below(folder, reading, top):
+        return found
+    if len(entries) == 1 and entries[0].is_dir():  # as an archive unpacks
+        return _search(entries[0], reading)
+    raise DataError(
+        f"{folder} holds no manifest, no tar shards, and no audio with .txt, .lab or .json "
+        "beside it. Pass the corpus's own folder or its manifest, with format= if need be."
+    )
+
+
+def _identify(path: Path, reading: Reading) -> tuple[Path, str]:
+    """Return the file or folder to read for a path, and its format."""
+    if path.is_dir():
+        return path, reading.format or ("vctk" if folders.is_vctk(path) else "folder")
     packed = path.with_name(re.sub(r"^recording(.*)\.tar$", r"cuts\1.jsonl.gz", path.name))
     for cuts in packed, packed.with_suffix(""):  # Lhotse's Shar lists a tar's rows beside it
         if path.match("recording*.tar") and cuts.is_file():
-            return "lhotse", cuts
+            return cuts, "lhotse"
     if is_audio(path):
         raise DataError(
             f"{path} is audio, not a list of clips. Put its transcript in {path.stem}.txt beside "
@@ -143,7 +147,7 @@ def _identify(path: Path, reading: Reading) -> tuple[str, Path]:
         )
     if path.suffix.lower() in (".zip", ".7z", ".rar"):
         raise DataError(f"{path} is an archive. Unpack it and pass the folder.")
-    return reading.format or public.recognise(path, reading) or detect(path) or "csv", path
+    return path, reading.format or public.recognise(path, reading) or detect(path) or "csv"
 
 
 def _expand(pattern: StrPath) -> list[Path]:
@@ -159,21 +163,10 @@ def _expand(pattern: StrPath) -> list[Path]:
     raise DataError(f"{path} does not exist. Pass a corpus's folder or its manifest.")
 
 
-def _list_parts(paths: list[Path], reading: Reading) -> dict[Path, str]:
-    """Return each file or folder that a reader must read, with its format."""
-    parts = {}
-    for path in paths:
-        name, found = _search(path, reading) if path.is_dir() else ("", [path])
-        for part in found:
-            format, file = (name, part) if name else _identify(part, reading)
-            parts[file] = format
-    return parts
-
-
 def _name_splits(parts: dict[Path, str], top: Path) -> dict[Path, str]:
     """Return the splits that the parts' paths below the corpus's folder name."""
     found = {p: SPLIT.search(p.relative_to(top).as_posix()) for p in parts if p.is_relative_to(top)}
-    if all(found.values()) or set(parts.values()) <= set(_IN_PARTS):  # else a word in some title
+    if all(found.values()) or set(parts.values()) <= {*_CHAPTERS, "parquet"}:
         return {part: split[0] for part, split in found.items() if split}
     return {}
 
@@ -198,9 +191,10 @@ def read(kind: type[Self], source: Any, reading: Reading, root: StrPath | None =
     base = None if root is None else local_path(root)
     if base and not base.is_dir():
         raise DataError(f"root={str(base)!r} is not a folder. Pass the one that holds the audio.")
-    parts = _list_parts(paths, reading)
+    listed = [p for path in paths for p in (_search(path, reading) if path.is_dir() else [path])]
+    parts = dict(_identify(path, reading) for path in listed)
     first, name = next(iter(parts.items()))
-    several = len(parts) > 1 or name in (*_IN_PARTS, "webdataset", *public.LAYOUTS)
+    several = len(parts) > 1 or name in (*_IN_PARTS, *public.LAYOUTS)
     top = Path(os.path.commonpath(paths)) if several else first
     splits = _name_splits(parts, top)
     # The audio of each manifest is sought from its own folder. Thousands of chapters count as one.

@@ -1,13 +1,14 @@
-"""Layouts told by their folders: LibriSpeech, LibriTTS, VCTK, and text files beside audio."""
+"""Corpora that are trees of folders: LibriSpeech, LibriTTS, VCTK, and texts beside audio."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ttskit.corpus.formats.paths import AUDIO_FOLDERS, SPLIT, is_audio, nfc, walk
-from ttskit.corpus.formats.reading import Reading, columns_of, to_array
+from ttskit.corpus.formats.reading import Reading, columns_of, to_array, with_columns
 from ttskit.corpus.table import pc
 from ttskit.errors import DataError
 from ttskit.files import parse_json, read_lines, read_text
@@ -16,6 +17,7 @@ from ttskit.summaries import counted
 SIDECARS = (".normalized.txt", ".txt", ".lab", ".TXT", ".LAB", ".json")  # the first text counts
 _NOT_SPEAKERS = (*AUDIO_FOLDERS, "data", "dataset", "corpus", "raw", "mp3", "flac")
 Clip = tuple[dict[str, str], list[str]]  # what its path says of a clip, and the files beside it
+Load = Callable[[str], str]  # gives the text of such a file
 
 
 def find_sidecars(audio: Path) -> list[str]:
@@ -40,7 +42,7 @@ def read_chapter(path: Path, reading: Reading) -> pa.Table:
     return reading.table(path, list(rows), {name: pa.array(v) for name, v in columns.items()})
 
 
-def _read_record(files: list[str], load: Callable[[str], str]) -> dict[str, Any]:
+def _read_record(files: list[str], load: Load) -> dict[str, Any]:
     """Return the fields of a clip's JSON file, with the text of its transcript if it has one."""
     texts = [file for file in files if not file.endswith(".json")]
     record = {"text": " ".join(load(texts[0]).split())} if texts else {}
@@ -53,9 +55,7 @@ def _read_record(files: list[str], load: Callable[[str], str]) -> dict[str, Any]
     return record
 
 
-def read_clips(
-    path: Path, clips: Iterable[Clip], load: Callable[[str], str], reading: Reading
-) -> pa.Table:
+def read_clips(path: Path, clips: list[Clip], load: Load, reading: Reading) -> pa.Table:
     """Read clips that are described by files beside them, in a folder or a tar."""
     known, records, files = [], [], []
     for clip, found in clips:
@@ -84,14 +84,7 @@ def read_clips(
         stated = columns.get(name, pa.nulls(len(values)))
         columns[name] = pc.coalesce(stated.cast(pa.string()), values)
     table = reading.table(path, [None] * len(files), columns)
-    return pa.table(columns_of(table) | {"_file": pa.array(files).dictionary_encode()})
-
-
-def _read_texts(folder: Path, clips: Iterable[Clip], reading: Reading) -> pa.Table:
-    def load(file: str) -> str:
-        return read_text(file, encoding=reading.encoding)
-
-    return read_clips(folder, clips, load, reading)
+    return with_columns(table, _file=pa.array(files).dictionary_encode())
 
 
 def read_pairs(folder: Path, reading: Reading) -> pa.Table:
@@ -101,7 +94,7 @@ def read_pairs(folder: Path, reading: Reading) -> pa.Table:
     """
     paths = list(filter(is_audio, walk(folder)))
     unique = len({path.stem for path in paths}) == len(paths)
-    clips, voices = [], set()
+    clips = []
     for path in paths:
         below = path.relative_to(folder)
         splits = [name for name in below.parts[:-1] if SPLIT.fullmatch(name.lower())]
@@ -109,19 +102,13 @@ def read_pairs(folder: Path, reading: Reading) -> pa.Table:
         clip = {"id": path.stem if unique else below.with_suffix("").as_posix(), "audio": str(path)}
         clip |= {"speaker": "".join(names[:1]), "split": "".join(splits[:1])}
         clips.append((clip, find_sidecars(path)))
-        voices.add(tuple(names[:2]))
-    table = _read_texts(folder, clips, reading)
-    if len(table) and not pc.max(table["split"]).as_py():
-        table = table.drop_columns("split")
-    tops = {names[:1] for names in voices}
-    if len(table) and len(voices) > len(tops) == 1:
-        top = next(parent for parent in paths[0].parents if (parent.name,) in tops)
-        if table["speaker"][0].as_py() == top.name and not paths[0].name.startswith(top.name):
-            reading.doubts.append(
-                f"{folder}: all clips are taken as those of one speaker, {top.name!r}. If its "
-                f"subfolders are the speakers, pass {top} as the path."
-            )
-    return table
+    table = read_clips(folder, clips, partial(read_text, encoding=reading.encoding), reading)
+    unsplit = len(table) and not pc.max(table["split"]).as_py()
+    return table.drop_columns("split") if unsplit else table
+
+
+def is_vctk(folder: Path) -> bool:
+    return (folder / "txt").is_dir() and any(folder.glob("wav48*"))
 
 
 def read_vctk(folder: Path, reading: Reading) -> pa.Table:
@@ -143,4 +130,4 @@ def read_vctk(folder: Path, reading: Reading) -> pa.Table:
             continue
         speaker = "".join(texts[id].relative_to(folder / "txt").parts[:-1][:1])
         rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, [str(texts[id])]))
-    return _read_texts(folder, rows, reading)
+    return read_clips(folder, rows, partial(read_text, encoding=reading.encoding), reading)

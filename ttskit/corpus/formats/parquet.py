@@ -39,18 +39,13 @@ def read(path: Path, reading: Reading) -> pa.Table:
         stems = [Path(file).stem for file in listed.to_pylist() if file]
         if len(set(stems)) < len(rows):
             stems = [f"{path.stem}-{row}" for row in rows]
-        if (
-            isinstance(cell, dict)
-            and cell.get("path")
-            and not (cell.get("bytes") or cell.get("array"))
-        ):
+        filled = {key for key in cell if cell[key]} if isinstance(cell, dict) else set()
+        if filled & {"path", "bytes", "array"} == {"path"}:
             audio = listed  # the audio lies beside the file after all
         else:
             audio = pa.array([f"{path}#{name}:{row}" for row in rows])
             columns["_id_from"] = pa.array([f"{path.as_posix()}/{stem}" for stem in stems])
-        for time in sorted(
-            columns.keys() & {"start", "offset", "end"}
-        ):  # the clips are cut already
+        for time in sorted(columns.keys() & {"start", "offset", "end"}):  # the clip is cut already
             columns[f"source_{time}"] = columns.pop(time)
         columns[name if inside == reading.match(names).get("audio") else "audio"] = audio
     return reading.table(path, [row + 1 for row in rows], columns)

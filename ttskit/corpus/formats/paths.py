@@ -1,4 +1,4 @@
-"""From the paths that a manifest lists to files on this machine, without a look at each."""
+"""Finding the audio that a manifest lists. For speed, only a sample is looked up on the disk."""
 
 import contextlib
 import os

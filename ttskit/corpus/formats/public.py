@@ -13,9 +13,9 @@ from ttskit.corpus.formats import records, tables
 from ttskit.corpus.formats.reading import Reading, columns_of
 from ttskit.corpus.table import pc
 from ttskit.files import read_lines
+from ttskit.text.languages import parse_language
 
-_MLS_LANGUAGES = {"dutch": "nl", "english": "en", "french": "fr", "german": "de"}
-_MLS_LANGUAGES |= {"italian": "it", "polish": "pl", "portuguese": "pt", "spanish": "es"}
+_MLS = "/mls_(dutch|english|french|german|italian|polish|portuguese|spanish)"
 _BOOK = r"/(?:by_book|[a-z]{2}_[A-Z]{2})/(female|male|mix)/(?:([^/]+)/)?[^/]+/metadata\.csv$"
 
 
@@ -48,7 +48,7 @@ def read_mls(path: Path, reading: Reading) -> pa.Table:
         audio=any(path.parent.glob("audio/*/*/*"))
         and _sub("audio", r"^(\d+)_(\d+)_", r"audio/\1/\2/\0"),
         speaker=_sub("audio", "_.*", ""),
-        language=_MLS_LANGUAGES.get(_found("/mls_([a-z]+)", path)),
+        language=parse_language(_found(_MLS, path)).code,
     )
 
 
@@ -86,7 +86,7 @@ def read_m_ailabs(path: Path, reading: Reading) -> pa.Table:
     return _with(
         tables.read(path, replace(reading, format="ljspeech")),
         speaker=speaker,
-        language=_found("/([a-z]{2}_[A-Z]{2})(?=/)", path).replace("UK", "GB").replace("_", "-"),
+        language="-".join(parse_language(_found("/([a-z]{2}_[A-Z]{2})(?=/)", path))).strip("-"),
         gender=gender != "mix" and gender,
         book=path.parent.name,
     )

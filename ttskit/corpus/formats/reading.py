@@ -1,4 +1,4 @@
-"""What all readers share: column names, bad rows, ids and times."""
+"""What is done alike for every layout: naming columns, refusing bad rows, ids and times."""
 
 import json
 import re
@@ -28,6 +28,8 @@ from ttskit.corpus.table import (
 )
 from ttskit.errors import DataError
 
+Columns = Mapping[str, Any]  # by name
+
 
 def tidy(values: Any) -> Any:
     """Return a column as strings with no space around them and with accents composed."""
@@ -54,6 +56,10 @@ def to_array(values: list[Any]) -> Any:
 
 def columns_of(table: pa.Table) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns))
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    return pa.table(columns_of(table) | columns)
 
 
 def field_of(values: Any, name: str, kind: Any = None) -> Any:
@@ -87,14 +93,14 @@ def _make_ids(names: Any, top: Path, starts: np.ndarray) -> Any:
 
 @dataclass
 class Reading:
-    """One call of `read_corpus`: its options, and what it has left out or guessed."""
+    """One call of `read_corpus`: its options, the rows that it skips and its warnings."""
 
     format: str | None = None
     errors: str = "raise"
     columns: Mapping[str, str] | Sequence[str] | None = None
     encoding: str | None = None
     skipped: list[Skipped] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # to warn of
+    doubts: list[str] = field(default_factory=list)  # warnings, given when the reading ends
     read_from: dict[str, str] = field(default_factory=dict)  # a column's place or name in the file
 
     @property
@@ -104,10 +110,10 @@ class Reading:
     def reject(
         self, file: object, line: int | None, cause: str, id: str = "", kind: str = "malformed row"
     ) -> None:
-        """Raise for a bad row, or note that it is left out."""
+        """Raise for a bad row or, with `errors="skip"`, note that it is left out."""
         message = f"{place(str(file), line, id[:80])}: {cause}"
         if self.errors == "raise":
-            raise DataError(f"{message} errors='skip' leaves such rows out.")
+            raise DataError(f"{message} To leave such rows out, pass errors='skip'.")
         self.skipped.append(Skipped(id, kind, str(file), line, message))
 
     def match(self, names: Iterable[str]) -> dict[str, list[str]]:
@@ -122,13 +128,11 @@ class Reading:
                 roles[role] = exact or [n for o in others.split() for n in free if plain(n) == o]
         return {role: found for role, found in roles.items() if found or role in chosen}
 
-    def table(
-        self, file: Path, lines: Any, given: Mapping[str, Any], places: Mapping[str, str] = {}
-    ) -> pa.Table:
-        """Return a file's rows under the corpus's column names, with the place of each.
+    def table(self, file: Path, lines: Any, given: Columns, numbered: bool = False) -> pa.Table:
+        """Return a file's rows under the corpus's column names, with each row's file and line.
 
-        `places` says where the file keeps columns that it does not name. A reader that knows
-        just where the audio is adds `_id_from`, a path to make an id from, and then none is sought.
+        `numbered` says that the file has no header. A reader whose audio paths are final adds the
+        column `_id_from`: a path to make each row's id from.
         """
         if not len(lines):
             return pa.table({})
@@ -149,7 +153,7 @@ class Reading:
                     f"Name it with columns={{{kept}{role!r}: ...}}."
                 )
         used = {role: found[0] for role, found in roles.items()}
-        if not places and "_id_from" not in given:
+        if not numbered and "_id_from" not in given:
             used |= self._find_times(file, given, used)
         columns = {role: given[name] for role, name in used.items()}
         for role in columns.keys() & TIMES:
@@ -165,15 +169,14 @@ class Reading:
             columns |= {"text": pc.if_else(pc.equal(text, ""), raw, text), "raw_text": raw}
             used["raw_text"] = used["text"]
         used["text"] = used.pop("normalized_text", "") or used["text"]
+        places = {name: f"column {i}" for i, name in enumerate(given, 1) if numbered}
         self.read_from |= {n: places[n] for n in places if n in columns and n not in used}
         self.read_from |= {r: places.get(n, repr(n)) for r, n in used.items() if places or n != r}
         files = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [str(file)])
         return pa.table(columns | {"_file": files, "_line": pa.array(lines, pa.int64())})
 
-    def _find_times(
-        self, file: Path, given: Mapping[str, Any], used: dict[str, str]
-    ) -> dict[str, str]:
-        """Return columns that hold a segment's times under other names, or note the doubt."""
+    def _find_times(self, file: Path, given: Columns, used: dict[str, str]) -> dict[str, str]:
+        """Return the columns that hold a segment's times under other names. Warn if unsure."""
         times, sure = find_times(given, used)
         if not times:
             return {}
@@ -192,10 +195,7 @@ class Reading:
     def find_audio(
         self, parts: list[pa.Table], path: Path, root: Path | None, alone: bool
     ) -> tuple[pa.Table, Path]:
-        """Return a manifest's rows with absolute paths, and the folder that holds the corpus.
-
-        Rows with no id get a `_id_from`: the path as listed if the manifest is read `alone`.
-        """
+        """Return a manifest's rows with absolute paths, and the folder that holds the corpus."""
         columns, folder = columns_of(_concat(parts)), path if path.is_dir() else path.parent
         for name in (columns.keys() - {"audio"}) & set(STRINGS):
             columns[name] = tidy(columns[name])
@@ -205,7 +205,7 @@ class Reading:
             paths, base = locate(listed, folder, root, flat=self.format == "ljspeech")
             if "audio" not in columns or "id" not in columns:
                 columns.pop("id", None)
-                columns["_id_from"] = listed if alone else paths
+                columns["_id_from"] = listed if alone else paths  # other lists may repeat a path
             columns["audio"], folder = paths, folder if base.is_relative_to(folder) else base
         return pa.table(columns), folder
 
@@ -219,9 +219,7 @@ class Reading:
         if len(table):
             columns = columns_of(table)
             times = {name: to_seconds(columns[name]) for name in TIMES if name in columns}
-            none = np.full(len(table), np.nan)
-            start, seconds = times.get("start", none), times.get("seconds", none)
-            end = times.get("end", none)
+            start, end, seconds = (times.get(name, np.full(len(table), np.nan)) for name in TIMES)
             end = np.where(np.isnan(end), np.round(start + seconds, 9), end)
             if (names := columns.pop("_id_from", None)) is not None:
                 ids = _make_ids(names, path, start)

@@ -1,7 +1,8 @@
-"""Records with named fields: NeMo and other JSON manifests, and Lhotse's."""
+"""JSON manifests: NeMo's, Lhotse's and any other list of records."""
 
 import json
 import re
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow.json
 from ttskit.audio.tars import plain_name
 from ttskit.corpus.formats.kaldi import COMMAND
 from ttskit.corpus.formats.paths import EXTENSION
-from ttskit.corpus.formats.reading import Reading, columns_of, field_of, to_array
+from ttskit.corpus.formats.reading import Reading, columns_of, field_of, to_array, with_columns
 from ttskit.corpus.formats.roles import ALIASES, plain, to_seconds
 from ttskit.corpus.formats.shards import find_shar_audio
 from ttskit.corpus.table import pc
@@ -35,7 +36,7 @@ def _parse_block(first: int, block: str) -> pa.Table:
     lines: Any = np.arange(first, first + block.count("\n") + 1)
     if len(lines) != len(table):
         lines = [number for number, line in enumerate(block.split("\n"), first) if line.strip()]
-    return pa.table(columns_of(table) | {"_line": pa.array(lines, pa.int64())})
+    return with_columns(table, _line=pa.array(lines, pa.int64()))
 
 
 def _read_table(path: Path, reading: Reading) -> pa.Table:
@@ -50,8 +51,11 @@ def _read_table(path: Path, reading: Reading) -> pa.Table:
             tables = list(map_ahead(pool, lambda b: _parse_block(*b), blocks, count_cores() + 2))
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException:
-        found = read_json_records(path, encoding=reading.encoding, reject=reading.reject)
-        records = [record | {"_line": line} for line, record in found]
+        return _tabulate(read_json_records(path, encoding=reading.encoding, reject=reading.reject))
+
+
+def _tabulate(numbered: Iterable[tuple[int, dict[str, Any]]]) -> pa.Table:
+    records = [record | {"_line": line} for line, record in numbered]
     return pa.Table.from_struct_array(to_array(records)) if records else pa.table({})
 
 
@@ -80,11 +84,8 @@ def _read_object(path: Path, reading: Reading) -> pa.Table | None:
         keys = [key for key, _ in json.loads(text, object_pairs_hook=list)]
         entries = ((key, whole[key]) for key in keys)
         records = [{"id": k} | (v if isinstance(v, dict) else {"text": v}) for k, v in entries]
-    if not records or not all(isinstance(record, dict) for record in records):
-        return None
-    return pa.Table.from_struct_array(
-        to_array([r | {"_line": n} for n, r in enumerate(records, 1)])
-    )
+    rows = records and all(isinstance(record, dict) for record in records)
+    return _tabulate(enumerate(records, 1)) if rows else None
 
 
 def is_sidecar(path: Path, reading: Reading) -> bool:
@@ -105,7 +106,7 @@ def _start_at_zero(table: pa.Table, named: bool) -> pa.Table:
         lacking &= np.bincount(files)[files] > 1
     if not lacking.any() or np.isnan(start).all():
         return table
-    return pa.table(columns_of(table) | {"start": np.where(lacking, 0, start)})
+    return with_columns(table, start=np.where(lacking, 0, start))
 
 
 def read_json(path: Path, reading: Reading) -> pa.Table:
@@ -131,6 +132,10 @@ def _lengths(lists: Any) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0))
 
 
+def _floats(records: Any, name: str, missing: float = np.nan) -> np.ndarray:
+    return np.asarray(field_of(records, name, pa.float64()).fill_null(missing))
+
+
 def _sibling(path: Path, old: str, new: str) -> Path:
     name = path.name.replace(old, new).removesuffix(".gz")
     for found in path.with_name(name), path.with_name(name + ".gz"):
@@ -142,14 +147,12 @@ def _sibling(path: Path, old: str, new: str) -> Path:
 def _read_cuts(path: Path, table: pa.Table, reading: Reading) -> pa.Table:
     cuts = table.to_struct_array()
     supervisions = field_of(cuts, "supervisions", "list")
-    counts, lines = _lengths(supervisions), np.asarray(table["_line"])
-    for row in np.flatnonzero(counts == 0).tolist():
+    counts = _lengths(supervisions)
+    for cut in cuts.filter(pa.array(counts == 0)).to_pylist():
         cause = "the cut is mixed or has no supervision. Save its audio and transcript first."
-        reading.reject(path, int(lines[row]), cause, str(cuts[row].as_py().get("id")))
-    owners = np.repeat(np.arange(len(table)), counts)
-    cuts = cuts if (counts == 1).all() else cuts.take(owners)
-    spoken = pc.list_flatten(supervisions)
-    return _join(path, lines[owners], spoken, field_of(cuts, "recording"), cuts, reading)
+        reading.reject(path, cut["_line"], cause, str(cut.get("id")))
+    cuts = cuts if (counts == 1).all() else cuts.take(np.repeat(np.arange(len(table)), counts))
+    return _join(path, pc.list_flatten(supervisions), cuts, reading)
 
 
 def _read_supervisions(path: Path, table: pa.Table, reading: Reading) -> pa.Table:
@@ -157,10 +160,8 @@ def _read_supervisions(path: Path, table: pa.Table, reading: Reading) -> pa.Tabl
     recordings = listed.to_struct_array() if len(listed) else pa.nulls(0)
     ids = field_of(recordings, "id", pa.string())
     rows = pc.index_in(table["recording_id"].cast(pa.string()), ids)
-    lines = np.asarray(table["_line"])
-    return _join(
-        path, lines, table.to_struct_array(), recordings.take(rows), pa.nulls(len(table)), reading
-    )
+    cuts = pa.table({"recording": recordings.take(rows), "_line": table["_line"]})
+    return _join(path, table.to_struct_array(), cuts.to_struct_array(), reading)
 
 
 def _pick_source(recording: Any, channel: Any, stored: str | None) -> tuple[str | None, str]:
@@ -191,61 +192,51 @@ def _pick_source(recording: Any, channel: Any, stored: str | None) -> tuple[str 
 def _custom_columns(spoken: Any, cuts: Any) -> dict[str, Any]:
     """Return the `custom` fields, renamed where they would pass for the corpus's own columns."""
     columns: dict[str, Any] = {}
-    for prefix, custom in (
-        ("custom_", field_of(spoken, "custom")),
-        ("cut_", field_of(cuts, "custom")),
-    ):
-        for name in (
-            [field.name for field in custom.type] if pa.types.is_struct(custom.type) else ()
-        ):
+    for prefix, owner in ("custom_", spoken), ("cut_", cuts):
+        custom = field_of(owner, "custom")
+        for name in [f.name for f in custom.type] if pa.types.is_struct(custom.type) else ():
             taken = name in columns or plain(name) in ALIASES.keys() - {"normalized_text"}
             columns[prefix * taken + name] = field_of(custom, name)
     return {name: values for name, values in columns.items() if name}
 
 
-def _join(
-    path: Path, lines: np.ndarray, spoken: Any, recordings: Any, cuts: Any, reading: Reading
-) -> pa.Table:
-    """Return a row for each of Lhotse's supervisions, given its recording and its cut."""
+def _find_sources(path: Path, spoken: Any, cuts: Any, reading: Reading) -> tuple[Any, bool]:
+    """Return each supervision's audio (null if it has none), and whether it lies in Shar's tar."""
+    recordings = field_of(cuts, "recording")
     sources = field_of(recordings, "sources", "list")
-    counts = _lengths(sources)
-    first = pc.list_flatten(sources)
+    counts, first = _lengths(sources), pc.list_flatten(sources)
     if not (counts == 1).all():
         first = first.take(pa.array(np.cumsum(counts) - counts, mask=counts == 0))
+    audio, kinds = field_of(first, "source", pa.string()), field_of(first, "type", pa.string())
+    # A recording that is one mono file needs no look from Python.
     usual = (counts == 1) & (_lengths(field_of(first, "channels", "list")) == 1)
     usual &= _lengths(field_of(recordings, "transforms", "list")) == 0
-    kinds = field_of(first, "type", pa.string())
     usual &= np.asarray(pc.equal(kinds, "file").fill_null(False))
-    audio = field_of(first, "source", pa.string()).fill_null("")
+    if usual.all():
+        return audio.fill_null(""), False
     shar = pc.any(pc.equal(kinds, "shar")).as_py()
-    if not usual.all():
-        stored = find_shar_audio(path, reading) if shar else {}
-        paths, rows = audio.to_pylist(), np.flatnonzero(~usual)
-        fields = (
-            recordings,
-            field_of(spoken, "channel"),
-            field_of(spoken, "id"),
-            field_of(cuts, "id"),
-        )
-        for row, recording, channel, id, cut in zip(
-            rows.tolist(), *(values.take(rows).to_pylist() for values in fields)
-        ):
-            paths[row], cause = _pick_source(recording, channel, stored.get(plain_name(str(cut))))
-            if cause:
-                reading.reject(path, int(lines[row]), cause, str(id))
-        audio = pa.array(paths, pa.string())
-    offsets = np.asarray(field_of(cuts, "start", pa.float64()))
-    start, seconds = (
-        np.asarray(field_of(spoken, key, pa.float64())) for key in ("start", "duration")
-    )
-    start = np.round(np.nan_to_num(start) + np.nan_to_num(offsets), 9)
-    total = np.asarray(field_of(recordings, "duration", pa.float64()))
+    stored = find_shar_audio(path, reading) if shar else {}
+    paths, rows = audio.fill_null("").to_pylist(), np.flatnonzero(~usual)
+    fields = [recordings, field_of(spoken, "channel"), field_of(spoken, "id")]
+    fields += [field_of(cuts, "id"), field_of(cuts, "_line")]
+    picked = (values.take(rows).to_pylist() for values in fields)
+    for row, recording, channel, id, cut, line in zip(rows.tolist(), *picked):
+        paths[row], cause = _pick_source(recording, channel, stored.get(plain_name(str(cut))))
+        if cause:
+            reading.reject(path, line, cause, str(id))
+    return pa.array(paths, pa.string()), shar
+
+
+def _join(path: Path, spoken: Any, cuts: Any, reading: Reading) -> pa.Table:
+    """Return a row for each of Lhotse's supervisions, given the cut that holds each."""
+    audio, shar = _find_sources(path, spoken, cuts, reading)
+    start = np.round(_floats(spoken, "start", 0) + _floats(cuts, "start", 0), 9)
+    seconds, total = _floats(spoken, "duration"), _floats(field_of(cuts, "recording"), "duration")
     start[(start == 0) & np.isclose(seconds, total, rtol=0, atol=1e-5)] = np.nan  # the whole file
     columns = _custom_columns(spoken, cuts) | ({"_id_from": audio} if shar else {})
     columns |= {name: field_of(spoken, name) for name in ("id", "text", "speaker", "language")}
     if not pa.types.is_null((gender := field_of(spoken, "gender")).type):
         columns["gender"] = gender
-    table = reading.table(
-        path, lines, columns | {"audio": audio, "start": start, "seconds": seconds}
-    )
+    columns |= {"audio": audio, "start": start, "seconds": seconds}
+    table = reading.table(path, np.asarray(field_of(cuts, "_line")), columns)
     return table.filter(audio.is_valid()) if audio.null_count else table

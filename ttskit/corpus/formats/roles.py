@@ -1,10 +1,10 @@
-"""Which column of a file is which: by its name if that is known, else by what it holds."""
+"""Which column of a file is the audio, the text and so on: by its name, or by its values."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
-from statistics import mean
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, product
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ttskit.corpus.formats.paths import EXTENSION, mend, spread
 from ttskit.corpus.table import pc
+from ttskit.text.spelling import UNSPACED
 
 # Each column, and its other names in files, as `plain` spells them.
 ALIASES = {
@@ -28,18 +29,16 @@ ALIASES = {
 }
 # Names that suggest a segment's times. Clips that are cut already have such columns too.
 _TIME = r"(seg_|segment_|time_|t_?)?({})(_?(time|at))?(_?(s|secs?|seconds|ms|samples?))?"
-_START = re.compile(_TIME.format("start|begin|beg|from|onset|tmin|xmin"))
-_END = re.compile(_TIME.format("end|stop|to|finish|offset|tmax|xmax"))
-_LENGTH = re.compile(_TIME.format("dur|duration|len|length"))
-# Labels that are not speakers.
-_LABELS = {
-    "language": "(ar|cs|da|de|el|en|es|fa|fi|fr|hi|hu|id|it|ja|jp|ko|kr|nl|pl|pt|ro|ru|sv|sw|th|tr"
-    r"|uk|vi|yue|zh)([-_][a-z_]+)?",
-    "emotion": "neutral|angry|anger|happy|happiness|sad|sadness|surprised?|fear(ful)?|disgust(ed)?"
-    "|calm|excited|amused|sleepy|中立|生气|快乐|伤心|惊喜",
-    "gender": "male|female",
+_TIMES = {
+    "start": _TIME.format("start|begin|beg|from|in|onset|tmin|xmin"),
+    "end": _TIME.format("end|stop|to|out|finish|offset|tmax|xmax"),
+    "seconds": _TIME.format("dur|duration|len|length"),
 }
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Thai to Chinese
+# Only common codes mark a column of languages, since "ann", "dan" and "bo" are valid tags too.
+_LANGUAGE = (
+    "(ar|cs|da|de|el|en|es|fa|fi|fr|hi|hu|id|it|ja|jp|ko|kr|nl|pl|pt|ro|ru|sv|sw|th|tr|uk|vi|yue"
+    "|zh)([-_][a-z_]+)?"
+)
 _FLEURS = ["sentence_id", "audio", "text", "normalized_text", "characters", "samples", "gender"]
 _SAMPLE = 500  # cells of a column, from all over the file
 
@@ -89,29 +88,23 @@ def _ascend(first: Any, last: Any) -> bool:
 
 
 def find_times(given: Mapping[str, Any], used: Mapping[str, str]) -> tuple[dict[str, str], bool]:
-    """Return unused columns that look like a segment's times, and if that is sure.
+    """Return unused columns that are named like a segment's times, and whether they surely are.
 
-    It is sure where their names say so and rows share a recording, which cut clips never do.
+    They are if rows share a recording, which clips that are cut already never do.
     """
     free = [n for n in given if n not in used.values() and not pa.types.is_nested(given[n].type)]
-
-    def named(pattern: re.Pattern[str]) -> str:
-        names = (name for name in free if pattern.fullmatch(plain(name)))
-        return next((name for name in names if (to_seconds(given[name]) >= 0).any()), "")
-
-    first, ended = named(_START), not used.keys().isdisjoint(("end", "seconds"))
-    if plain(first) == "onset" and plain(used.get("start", "")) == "offset":
-        return {"start": first, "end": used["start"]}, True
+    named: dict[str, str] = {}
+    for name, (role, pattern) in product(free, _TIMES.items()):
+        if re.fullmatch(pattern, plain(name)) and (to_seconds(given[name]) >= 0).any():
+            named.setdefault(role, name)
+    if plain(named.get("start", "")) == "onset" and plain(used.get("start", "")) == "offset":
+        return {"start": named["start"], "end": used["start"]}, True
+    ended = "end" in used or "seconds" in used
     if "start" in used:
-        return ({"end": last} if not ended and (last := named(_END)) else {}), True
-    audio = given[used.get("audio") or used["id"]]
-    if first:
-        rest = {role: named(p) for role, p in [("end", _END), ("seconds", _LENGTH)]}
-        rest = {role: name for role, name in rest.items() if name and role not in used}
-        return {"start": first} | rest, (ended or bool(rest)) and repeats(audio)
-    numbers = [n for n in free if re.match("u?int|float|double", str(given[n].type))]
-    pairs = [(a, b) for a, b in pairwise(numbers) if _ascend(given[a], given[b])]
-    return (dict(zip(("start", "end"), pairs[0])) if pairs and repeats(audio) else {}), False
+        return ({"end": named["end"]} if "end" in named and not ended else {}), True
+    times = {role: name for role, name in named.items() if role not in used and "start" in named}
+    sure = bool(times) and (ended or len(times) > 1)
+    return times, sure and repeats(given[used.get("audio") or used["id"]])
 
 
 def _filled(*columns: Any) -> list[list[str]]:
@@ -122,31 +115,28 @@ def _filled(*columns: Any) -> list[list[str]]:
 
 def _is_prose(cell: str) -> bool:
     ends_a_clause = unicodedata.category(cell[-1]) in ("Po", "Pf")
-    return ends_a_clause or cell.count(" ") > 1 or len(_UNSPACED.findall(cell)) > 3
+    return ends_a_clause or cell.count(" ") > 1 or len(re.findall(f"[{UNSPACED}]", cell)) > 3
 
 
 def _kind(cells: list[str]) -> str:
     """Return what a column holds. A "word" is ASCII, and a "name" is any other short text."""
 
-    def most(test: Callable[[str], object]) -> bool:
-        return 2 * sum(bool(test(cell)) for cell in cells) >= len(cells)
+    def fit(pattern: str) -> list[bool]:
+        return [bool(re.fullmatch(pattern, label, re.ASCII | re.I)) for label in set(cells)]
 
-    def each(pattern: str) -> bool:
-        return all(re.fullmatch(pattern, cell, re.ASCII | re.IGNORECASE) for cell in cells)
-
-    if not cells or most(re.compile(EXTENSION).search):
+    if not cells or fmean(bool(re.search(EXTENSION, cell)) for cell in cells) >= 0.5:
         return "file" if cells else "empty"
-    if each(r"\d+([.,]\d+)?"):
-        return "integer" if each(r"\d+") else "decimal"
-    for kind, pattern in _LABELS.items():
-        known = [re.fullmatch(pattern, label, re.IGNORECASE) for label in set(cells)]
-        if 2 * sum(map(bool, known)) > len(known):
-            return kind
-    return "word" if each(r"[\w-]+") else "prose" if most(_is_prose) else "name"
+    if all(fit(r"\d+([.,]\d+)?")):
+        return "integer" if all(fit(r"\d+")) else "decimal"
+    if fmean(fit(_LANGUAGE)) > 0.5:
+        return "language"
+    if all(fit(r"[\w-]+")):
+        return "word"
+    return "prose" if fmean(map(_is_prose, cells)) >= 0.5 else "name"
 
 
 def _is_normalized(raw: Any, text: Any, loosely: bool) -> bool:
-    """Tell whether one column repeats another or, `loosely`, spells it out."""
+    """Tell whether `text` equals `raw` or, if `loosely`, is `raw` with its numbers spelt out."""
     from rapidfuzz.distance import Indel
 
     def likeness(a: str, b: str) -> float:
@@ -158,7 +148,7 @@ def _is_normalized(raw: Any, text: Any, loosely: bool) -> bool:
     pairs = [(a.lower(), b.lower()) for a, b in zip(*_filled(raw, text))]
     pairs = [pairs[row] for row in spread(len(pairs), 20)]
     if pairs and loosely:
-        return mean(likeness(*pair) for pair in pairs) > 0.6
+        return fmean(likeness(*pair) for pair in pairs) > 0.6
     return bool(pairs) and all(a == b for a, b in pairs)
 
 
@@ -178,13 +168,10 @@ def _names_files(labels: Any, audio: Any) -> bool:
 
 
 def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
-    """Name trimmed columns that have no header, and tell whether the audio and text are sure.
-
-    A column whose contents settle nothing gets the name "".
-    """
+    """Name the columns of a file with no header ("" if unknown), and tell if the text is sure."""
     cells = [_filled(column)[0] for column in columns]
     kinds, names = list(map(_kind, cells)), [""] * len(columns)
-    if len(kinds) == 7 and kinds[:2] + kinds[5:] == ["integer", "file", "integer", "gender"]:
+    if len(kinds) == 7 and kinds[:2] + kinds[5:] == ["integer", "file", "integer", "word"]:
         return _FLEURS, True
 
     def free(*wanted: str) -> list[int]:
@@ -195,7 +182,7 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
     names[audio], sure = "audio", kinds[audio] != "prose"
 
     # 2. The text is the only column that can be, or the first of a raw and a normalised one.
-    others = free("prose", "name", "word", *_LABELS) or free("empty") or free(*kinds)
+    others = free("prose", "name", "word", "language") or free("empty") or free(*kinds)
     varied = [i for i in free("prose") if 2 * len(set(cells[i])) > len(cells[i])]
     candidates = varied or free("prose") or others
     listed = not audio and kinds[2:3] == ["language"] and (3 in candidates or kinds[3:] == ["name"])
@@ -209,23 +196,23 @@ def guess(columns: Sequence[Any]) -> tuple[list[str], bool]:
     text = max(candidates, key=lambda i: sum(map(len, cells[i])))
     names[text], sure = "text", sure and len(candidates) == 1
 
-    # 3. Numbers are a segment's times or a duration, and known labels are what they say.
+    # 3. Numbers are a segment's times or a duration, and codes are the language.
     for a, b in pairwise(free("decimal", "integer")):
         timed = kinds[a] == kinds[b] == "decimal" or repeats(columns[audio])
         if timed and "start" not in names and _ascend(columns[a], columns[b]):
             names[a], names[b] = "start", "end"
-    for kind in ("decimal", *_LABELS):
-        for i in free(kind)[:1]:
-            # Of three columns, a label before the text names the voice, and so does a gender.
-            if kind == "decimal" or len(kinds) > 3 or (kind != "gender" and i > text):
-                names[i] = "seconds" if kind == "decimal" else kind
+    for i in free("decimal")[:1]:
+        names[i] = "seconds"
+    for i in free("language")[:1]:
+        if len(kinds) > 3 or i > text:  # in `path|EN-US|text`, the code names a voice
+            names[i] = "language"
 
     # 4. The speaker is the first other label that most rows have, unless it never repeats.
-    for i in free("word", "integer", "name", "prose", *_LABELS):
+    for i in free("word", "integer", "language", "name", "prose"):
         if i < audio and "id" not in names and _names_files(columns[i], columns[audio]):
             names[i] = "id"
         elif "speaker" not in names and 2 * len(cells[i]) >= min(len(columns[i]), _SAMPLE):
-            few = len(cells[i]) < 100 and kinds[i] in ("word", "integer", *_LABELS) and i > audio
+            few = len(cells[i]) < 100 and kinds[i] not in ("name", "prose") and i > audio
             counts = kinds[i] == "integer" and _measures(columns[i], columns[text])
             if (few or len(set(cells[i])) < len(cells[i])) and not counts and i not in varied:
                 names[i] = "speaker"

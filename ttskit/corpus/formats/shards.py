@@ -1,6 +1,5 @@
-"""Tar shards, read in place: WebDataset, Emilia and Lhotse Shar. Members are never paths."""
+"""Tar shards, read in place: WebDataset, Emilia and Lhotse Shar. Nothing is unpacked."""
 
-import json
 import re
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ttskit.corpus.formats.folders import SIDECARS, read_clips
 from ttskit.corpus.formats.paths import EXTENSION
 from ttskit.corpus.formats.reading import Reading
 from ttskit.errors import DataError
+from ttskit.files import decode_text
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX/|__\w+__(/|$))")  # the last is WebDataset's metadata
 _ABOUT = re.compile(r"(?i)(^|/)(readme|licen[cs]e)[^/]*$")
@@ -56,24 +56,11 @@ def read(path: Path, reading: Reading) -> pa.Table:
             reading.reject(f"{path}#{name}", None, cause, _key(name))
     wanted = [name for name in texts if name in used]
     data = dict(zip((f"{path}#{name}" for name in wanted), tars.read_members(path, wanted)))
-    rows = (
-        (
-            {"audio": f"{path}#{name}", "_id_from": f"{path.as_posix()}/{name}"},
-            [f"{path}#{text}" for text in found],
-        )
-        for name, found in clips.items()
-    )
-
-    def load(source: str) -> str:
-        encoding = reading.encoding or json.detect_encoding(data[source])  # by its byte-order mark
-        try:
-            return data[source].decode(encoding)
-        except (UnicodeError, LookupError):
-            raise DataError(
-                f"not {encoding.upper()}. Pass its encoding, such as encoding='cp1252'."
-            ) from None
-
-    return read_clips(path, rows, load, reading)
+    rows = []
+    for name, found in clips.items():
+        clip = {"audio": f"{path}#{name}", "_id_from": f"{path.as_posix()}/{name}"}
+        rows.append((clip, [f"{path}#{text}" for text in found]))
+    return read_clips(path, rows, lambda f: decode_text(data[f], f, reading.encoding), reading)
 
 
 def find_shar_audio(cuts: Path, reading: Reading) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Rows of cells: LJSpeech, filelists, Common Voice, CSV, TSV and Excel."""
+"""Manifests that are tables: LJSpeech, filelists, Common Voice, CSV, TSV and Excel."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ _COLON = re.compile(r"\s*([\w./-]+) ?:(?![/\\])(.*)")
 
 
 def _find_header(rows: list[Row], reading: Reading) -> int | None:
-    """Return the index of the row that names the audio or id column, and one more."""
+    """Return the index of the first row that names two known columns, one the audio or id."""
     for index, (_, cells) in enumerate(rows[:20]):
         named = reading.match([cell.strip('" ') for cell in cells])
         if (named.get("id") or named.get("audio")) and sum(map(bool, named.values())) > 1:
@@ -129,7 +129,7 @@ def read_workbook(path: Path, reading: Reading) -> pa.Table:
 
 
 def _guess_names(path: Path, columns: list[Any], reading: Reading) -> list[str]:
-    """Name columns that have no header. What their contents do not settle is reported."""
+    """Name the columns of a file with no header. Raise or warn where their values do not tell."""
     if len(columns) <= 3 and reading.format == "ljspeech":
         return ["audio", "text", "normalized_text"][: len(columns)]
     roles, sure = guess(columns)
@@ -143,9 +143,9 @@ def _guess_names(path: Path, columns: list[Any], reading: Reading) -> list[str]:
     found = {i: pc.max(columns[i]).as_py() for i, role in enumerate(roles) if not role}
     if unsettled := [i for i in found if found[i]]:
         i = unsettled[0]
-        advice = f"Pass columns={names} to keep it so"
+        advice = f"To accept that, pass columns={names}"
         if "speaker" not in names:
-            advice += f", or columns={[*names[:i], 'speaker', *names[i + 1 :]]} for speakers"
+            advice += f"; for speakers, columns={[*names[:i], 'speaker', *names[i + 1 :]]}"
         reading.doubts.append(
             f"{path}: cannot tell what column {i + 1} is, with values such as {found[i]!r:.40}, "
             f"so it is kept as {names[i]!r}. {advice}."
@@ -177,7 +177,7 @@ def _find_names(path: Path, sample: list[Row], reading: Reading) -> tuple[list[s
 
 
 def _find_width(sample: list[Row]) -> tuple[int, int]:
-    """Return how many cells most rows have, and how many without those that none fills."""
+    """Return how many cells most rows have, with and without last columns that are always empty."""
     rows = [cells for _, cells in sample if any(cells[1:])] or [["", ""]]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     columns = zip(*(cells for cells in rows if len(cells) == width))
@@ -185,7 +185,7 @@ def _find_width(sample: list[Row]) -> tuple[int, int]:
 
 
 def _typed(values: Any) -> Any:
-    """Return a further column as numbers if that loses nothing: "007" stays a string."""
+    """Return an extra column as numbers if that loses nothing: "007" stays a string."""
     filled = pc.if_else(pc.equal(values, ""), None, values)
     for kind, rest in (pa.int64(), ""), (pa.float64(), r"(\.\d+)?(e[-+]\d+)?"):
         if pc.all(pc.match_substring_regex(filled, rf"^-?(0|[1-9]\d{{0,14}}){rest}$")).as_py():
@@ -254,5 +254,4 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
             raise DataError(f"{path} has two columns named {name!r}. Rename one.")
         if name or pc.max(column).as_py():
             columns[name or _unnamed(index)] = column if name in known else _typed(column)
-    places = {} if header else {name: f"column {i}" for i, name in enumerate(names, 1)}
-    return reading.table(path, lines, columns, places)
+    return reading.table(path, lines, columns, numbered=not header)
