@@ -58,8 +58,9 @@ def _format(key: str, value: float) -> str:
 
 def _name(symbol: Symbol) -> str:
     """Add the code point to a letter that may be invisible, or look like another."""
-    odd = isinstance(symbol, str) and len(symbol) == 1 and not symbol.isascii()
-    return f"{symbol!r} U+{ord(symbol):04X}" if odd else repr(symbol)
+    if isinstance(symbol, str) and len(symbol) == 1 and not symbol.isascii():
+        return f"{symbol!r} U+{ord(symbol):04X}"
+    return repr(symbol)
 
 
 def _table_text(rows: list[dict[str, str]]) -> str:

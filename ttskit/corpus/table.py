@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from ttskit.files import URL
 from ttskit.parallel import map_ahead, progress, thread_pool
 from ttskit.summaries import Markup, counted, format_seconds, literal, shorten, summary_html
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
 

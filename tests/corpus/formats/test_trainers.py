@@ -169,7 +169,7 @@ def test_clips_beyond_a_trainers_limits_are_named_and_kept(corpus, tmp_path):
     [
         ("gpt_sovits", {"text": "a|b"}, r"id 'a'.*cannot hold '\|'"),
         ("piper", {"text": "a\nb"}, "id 'a'.*cannot hold"),
-        ("gpt_sovits", {"language": "de"}, "reads zh, ja, en, ko, yue, not 'de'"),
+        ("gpt_sovits", {"language": "de"}, "reads only zh, ja, en, ko, yue, not 'de'"),
         ("gpt_sovits", {"language": ""}, r"with_columns\(language="),
         ("styletts2", {"language": ""}, r"with_columns\(language="),
     ],

@@ -37,8 +37,7 @@ class Trainer:
             raise DataError(f"{self.name} needs a language. Give one with {fix}.")
         found = match_language(tag or "", self.languages) if self.languages else tag or ""
         if found is None:
-            known = ", ".join(self.languages)
-            raise DataError(f"{self.name} reads {known}, not {tag!r}. Leave such rows out.")
+            raise DataError(f"{self.name} reads only {', '.join(self.languages)}, not {tag!r}.")
         return found
 
 
