@@ -64,8 +64,9 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     assert f"Kept  {kept['seconds'].sum() / 60:6.1f} min  clips: {len(kept)}" in printed
     assert re.search(r"Lost +0.\d min  no pause: \d+\n +sonnet.mp3, [\d.]+ to", printed)
     assert main(command) == 2 and "not empty" in capsys.readouterr().err
-    for options, flag in (["--val", ".1"], "--val"), (["--format", "styletts2"], "--language"):
-        assert main([*command, *options]) == 2 and flag in capsys.readouterr().err
+    command[1:3] = ["absent.mp3", str(tmp_path / "other")]  # options are checked first
+    for options, name in (["--val", "2"], "val="), (["--format", "styletts2"], "language"):
+        assert main([*command, *options]) == 2 and name in capsys.readouterr().err
 
 
 def test_cut_names_the_kept_clips_that_need_a_look(tmp_path, capsys):

@@ -11,10 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ttskit as tk
-from ttskit.corpus.exporting import ONE_LIST
-from ttskit.corpus.formats.trainers import TRAINERS
-from ttskit.corpus.formats.writers import WRITERS
-from ttskit.errors import check_choice
+from ttskit.corpus.exporting import check_export
 from ttskit.store.cache import clear_cache, describe_cache
 from ttskit.summaries import counted
 
@@ -56,15 +53,8 @@ def _audit(args: argparse.Namespace) -> int:
 
 
 def _cut(args: argparse.Namespace) -> int:
-    check_choice("format", args.format, [*WRITERS, *TRAINERS])  # all before the slow part
-    trainer = TRAINERS.get(args.format)
-    if trainer and not args.language and {"ipa", "language"} & set(trainer.cells.split()):
-        raise ValueError(f"--format {args.format} needs --language, such as en.")
-    if args.val is not None and (args.format in ONE_LIST or not 0 < args.val < 1):
-        raise ValueError(f"--val takes a share such as 0.05, and is not for {', '.join(ONE_LIST)}.")
     out = Path(args.out)
-    if out.is_file() or {path.name for path in out.glob("[!.]*")} - {"wavs"}:
-        raise tk.DataError(f"{out} is not empty. Name a new folder.")
+    check_export(out, args.format, val=args.val, language=args.language)  # before the slow part
     names = ("text", "asr", "language", "speaker", "min_seconds", "max_seconds", "encoding")
     corpus = tk.segment(args.recordings, **_given(args, *names))
     print(f"Kept  {corpus['seconds'].sum() / 60:6.1f} min  clips: {len(corpus):,}")
