@@ -14,10 +14,10 @@ import soundfile as sf
 import ttskit as tk
 from benchmarks.harness import DATA, Result, ljspeech, race
 from ttskit.errors import require
-from ttskit.features.recognition import letters
 from ttskit.parallel import count_cores, thread_pool
 from ttskit.quality.checks import CHECKS, Facts
 from ttskit.quality.measuring import UNMEASURED
+from ttskit.text.spelling import letters
 
 RATE = 22_050
 CLIPS = 3300  # six hours

@@ -111,10 +111,18 @@ def test_a_fault_names_its_clip(corpus, fault, options, cause, batch_size):
         assert list(store["id"]) == ["f8", "f16"]
 
 
+@pytest.mark.parametrize("name", ["mel_length", "number_length", "rate", "symbols"])
+def test_a_feature_named_like_an_input_keeps_its_value(corpus, name):
+    features = {name: tk.Feature(len), "number": tk.Feature(frame_numbers, axis="frames")}
+    store = tk.prepare(corpus, features=features, durations=[[8], [12], [16]])
+    assert store[name].tolist() == [2048, 3072, 4096]
+    assert store.lengths("number").tolist() == [8, 12, 16]
+
+
 def test_mistakes_are_named(corpus):
-    for names in (["mel"], ["mel_length"], ["x_length", "x"]):
-        with pytest.raises(ValueError, match=f"cannot be named '{names[0]}'"):
-            tk.prepare(corpus, features=dict.fromkeys(names, tk.Feature(len)))
+    for name in ("mel", "x_lengths"):
+        with pytest.raises(ValueError, match=f"cannot be named '{name}'"):
+            tk.prepare(corpus, features={name: tk.Feature(len)})
     with pytest.raises(TypeError, match="tk.Feature"):
         tk.prepare(corpus, features={"x": len})
     with pytest.raises(ValueError, match="needs a mel"):

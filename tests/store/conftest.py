@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.toys import tone_corpus
-from ttskit.store.extracting import Extraction
+from ttskit.features import driver
 
 
 @pytest.fixture
@@ -21,11 +21,11 @@ def out(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """Call it for the names of the files that were decoded since the last call."""
-    names, extract = [], Extraction._extract
+    names, extract = [], driver._start
 
-    def counting(self, task, clip):
+    def counting(extractors, task, clip):
         names.append(Path(clip.source).stem)
-        return extract(self, task, clip)
+        return extract(extractors, task, clip)
 
-    monkeypatch.setattr(Extraction, "_extract", counting)
+    monkeypatch.setattr(driver, "_start", counting)
     return lambda: sorted(names.pop() for _ in range(len(names)))

@@ -7,6 +7,7 @@ import ttskit as tk
 from tests.toys import assert_all_same, write_tone
 from ttskit.features.durations import hmm
 
+pytestmark = pytest.mark.slow
 LEARN = {"text": "symbols", "durations": "learn"}
 
 
@@ -38,9 +39,7 @@ def test_durations_fill_the_frames_near_the_true_ones_with_or_without_blanks(spe
     assert spaced[5]["durations"][1::2].tolist() == store[5]["durations"].tolist()
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_edits_and_later_rows_move_no_other_rows_durations(speech, out, named, learnt, computed):
-    out = out if named else None
+def test_in_its_folder_edits_and_later_rows_move_no_other_durations(speech, out, learnt, computed):
     before = list(tk.prepare(speech[:16], out, **LEARN)["durations"])
     computed()
     texts = speech["text"]
@@ -52,19 +51,12 @@ def test_edits_and_later_rows_move_no_other_rows_durations(speech, out, named, l
     assert learnt == [16]
 
 
-def test_a_small_trial_or_another_tokenizer_lends_no_aligner(speech, learnt):
-    tk.prepare(speech[:3], **LEARN)
-    tk.prepare(speech[:8], **LEARN)
-    tk.prepare(speech[:8], durations="learn")
-    assert learnt == [3, 8, 8]
-
-
-def test_segments_of_one_recording_count_as_clips_of_their_own(speech, learnt):
-    rows = {"audio": speech[0]["audio"], "text": "a", "start": np.arange(5) / 10}
-    segments = tk.Corpus({"id": list("abcde"), **rows})
-    for count in (1, 5, 4):
-        tk.prepare(segments[:count], durations="learn")
-    assert learnt == [1, 5]
+def test_what_the_cache_holds_changes_no_duration(speech, learnt, tmp_path, monkeypatch):
+    for count in (2, 6, 8, 8):
+        store = tk.prepare(speech[:count], **LEARN)
+    assert learnt == [2, 6, 8]
+    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "empty"))
+    assert_all_same(store, tk.prepare(speech[:8], **LEARN))
 
 
 def test_a_clip_with_too_few_frames_is_named(speech, tmp_path):

@@ -26,6 +26,7 @@ from tests.support import processes
 from tests.test_docs import BLOCK, ROOT, read
 from tests.toys import assert_all_same, make_items, tone_corpus
 
+pytestmark = pytest.mark.slow
 STRESS = bool(os.environ.get("TTSKIT_STRESS"))
 KILLS = 50 if STRESS else 3  # of each of the two writers
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and permissions")

@@ -32,6 +32,7 @@ class Codec:
         return [np.full((len(wave) // 800, 2), len(wave)) for wave in waves]
 
 
+@pytest.mark.slow
 def test_real_clips_reach_batches(data):
     soundfile = pytest.importorskip("soundfile")
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")
@@ -250,6 +251,7 @@ def test_an_interrupted_run_resumes_and_a_short_shard_is_repaired(corpus, out, c
     assert computed() == ["t0", "t1"] and tk.prepare(corpus).fingerprint == fingerprint
 
 
+@pytest.mark.slow
 def test_spawned_processes_write_the_same_store(corpus, out):
     with ProcessPoolExecutor(1, get_context("spawn")) as executor:
         assert_all_same(tk.prepare(corpus, out, executor=executor), tk.prepare(corpus))
@@ -271,6 +273,7 @@ class FatalCodec(Codec):
         os._exit(1)
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_survives_a_killed_worker(corpus, out, tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
@@ -364,6 +367,7 @@ def test_waves_take_their_rate_from_the_first_usable_row(corpus):
     assert (len(store), store.recipe["sample_rate"]) == (7, 22_050)
 
 
+@pytest.mark.slow
 def test_shards_of_waves_are_bounded_by_bytes(tmp_path, out):
     path = write_tone(tmp_path / "a.wav", seconds=10, rate=48_000)  # 1.9 MB as floats
     corpus = tk.Corpus({"id": list(map(str, range(40))), "audio": path, "text": "a"})
@@ -416,6 +420,7 @@ def test_a_new_version_of_the_mel_is_computed_again(corpus, computed, monkeypatc
     assert tk.prepare(corpus).recipe["extractors"]["mel"] == 99 and len(computed()) == 8
 
 
+@pytest.mark.slow
 def test_unvoiced_frames_count_in_no_mean_of_pitch(tmp_path):
     pytest.importorskip("parselmouth")
     soundfile = pytest.importorskip("soundfile")

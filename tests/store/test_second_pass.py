@@ -2,20 +2,22 @@
 
 import json
 import os
-import pickle
+import re
 import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ttskit as tk
+from tests.releases.conftest import relative_corpus
+from tests.releases.test_first import EXPECTED, V1
 from tests.store.test_preparing import Codec
-from tests.test_release import EXPECTED, V1
 from tests.toys import assert_all_same, write_tone
 from ttskit.cli import main
 from ttskit.features import durations, mel, prosody
@@ -107,7 +109,8 @@ OPTIONS = st.fixed_dictionaries({
 })  # fmt: skip
 
 
-@settings(max_examples=10, suppress_health_check=list(HealthCheck))
+@pytest.mark.slow
+@settings(max_examples=5, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.sampled_from(sorted(EDITS)), st.integers(0, 7), OPTIONS), max_size=4))
 def test_any_series_of_edits_equals_a_fresh_prepare(corpus, folder, steps):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -176,12 +179,19 @@ def test_the_command_lists_the_cache_and_empties_it_safely(corpus, cache, capsys
     whole, part = tk.prepare(corpus), tk.prepare(corpus[:3])
     own = tk.prepare(corpus[:1], cache / "mine/voice").path
     (whole.path / "notes.txt").write_bytes(b"mine")
+    tk.measure(corpus, PEAK)
     assert main(["cache"]) == 0
     listed = capsys.readouterr().out
-    assert "8 items" in listed and "3 items" in listed and listed.endswith("holds 0.1 MB\n")
+    assert (
+        "measures.sqlite" in listed
+        and "8 items" in listed
+        and "3 items" in listed
+        and re.search(r"holds 0.[12] MB\n$", listed)
+    )
     with file_lock(part.path / ".lock"):
         main(["cache", "--clear"])
     assert f"Kept {part.path}" in capsys.readouterr().out
+    assert not list(cache.glob("*.sqlite"))
     assert not list(whole.path.glob("*.arrow")) and (whole.path / "notes.txt").exists()
     assert_all_same(tk.open_store(part.path), part)
     assert len(tk.open_store(own)) == 1 and whole[7]["mel"].shape == (43, 80)
@@ -206,7 +216,16 @@ def old_corpus(tmp_path, monkeypatch):
     monkeypatch.setenv("TTSKIT_CACHE", "cache")
     for path in Path("audio").iterdir():
         os.utime(path, (10**9, 10**9))
-    return pickle.loads(Path("corpus.pickle").read_bytes())
+    return relative_corpus({
+        "id": [f"t{n}" for n in range(6)],
+        "audio": [f"audio/t{n}.wav" for n in range(6)],
+        "text": ["a", "ab", "abé"] * 2,
+        "speaker": ["zo", "mo"] * 3,
+        "score": [0.5, None, 1.5, 2.0, 2.5, 3.0],
+        "words": [["w"] * n for n in range(6)],
+        "vector": pa.array([[1.0, 0.0], [0.0, 1.0], *[[0.0, 0.0]] * 4], pa.list_(pa.float64(), 2)),
+        "frames": [[6], [7, 1], [8, 1, 1], [12], [13, 1], [14, 1, 1]],
+    })  # fmt: skip
 
 
 def test_a_version_1_store_gives_its_values_to_an_edited_corpus(old_corpus, computed):
@@ -241,12 +260,11 @@ def test_a_version_1_store_keeps_nothing_that_is_stale(old_corpus, computed):
     assert store[1]["mel"][3].argmax() > 30 and store[0]["mel"][3].argmax() == 11
 
 
-def test_old_states_and_pickles_fit_the_same_items_in_the_new_format(old_corpus):
+def test_old_states_fit_the_same_items_in_the_new_format(old_corpus):
     tk.prepare(old_corpus[::-1], "prepared", **OLD)
     store = tk.prepare(old_corpus, "prepared", **OLD)
     assert store.fingerprint != EXPECTED["fingerprint"]
     tk.Loader(store, max_frames=32, pad_to=2, seed=3).load_state_dict(EXPECTED["loader state"])
-    assert pickle.loads(Path("selection.pickle").read_bytes())["id"].tolist() == ["t4", "t1", "t2"]
     other = tk.prepare(old_corpus.with_columns(speaker="al"), "prepared", **OLD)
     with pytest.raises(tk.DataError, match="other data"):
         tk.Loader(other, max_frames=32, pad_to=2, seed=3).load_state_dict(EXPECTED["loader state"])

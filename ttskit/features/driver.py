@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import uuid
-from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,12 +31,13 @@ def digest_json(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def _salt(name: str, extractor: Extractor) -> bytes:
+    return digest_json(name, extractor.key, extractor.version == NO_KEY and uuid.uuid4()).encode()
+
+
 def find_keys(extractors: Extractors, rows: Iterable[Item]) -> Iterator[Keys]:
     """Yield each row's keys, given a plain value that stands for each of its inputs."""
-    salts = {
-        name: digest_json(name, each.key, each.version == NO_KEY and uuid.uuid4()).encode()
-        for name, each in extractors.items()
-    }
+    salts = {name: _salt(name, each) for name, each in extractors.items()}
     prefixes = {
         name: bytes.fromhex(digest_json(salts[name].hex(), each.field.dtype))[:KEY_PREFIX]
         for name, each in extractors.items()
@@ -52,48 +53,56 @@ def find_keys(extractors: Extractors, rows: Iterable[Item]) -> Iterator[Keys]:
 
 
 def fit(
-    extractor: Extractor, spans: list[Span], inputs: list[Item], stand_ins: Any, workers: int | None
+    extractor: Extractor, rows: list[tuple[Span, Item, Item]], workers: int | None
 ) -> Extractor:
-    """Return an extractor that has learnt from these rows. `stand_ins` identifies them, as JSON."""
+    """Return an extractor that has learnt from `(span, inputs, stand-ins for the inputs)` rows."""
     assert extractor.fit
-    key = digest_json(extractor.key, stand_ins, extractor.version == NO_KEY and uuid.uuid4())
+    spans, inputs, stand_ins = ([row[part] for row in rows] for part in range(3))
+    key = digest_json(_salt("fit", extractor).hex(), stand_ins).encode()
     with Memo("measures") as memo:
-        if not (learnt := memo.get([key.encode()]).get(key.encode())):
-            memo.put(key.encode(), learnt := extractor.fit(spans, inputs, workers).encode())
+        if not (learnt := memo.get([key]).get(key)):
+            memo.put(key, learnt := extractor.fit(spans, inputs, workers).encode())
     return replace(extractor, learnt=learnt.decode())
 
 
 @dataclass
 class Task:
-    """The values that one row lacks."""
+    """The values that one row lacks. An input or a value may be a `DataError`."""
 
     row: int
     span: Span
     stamp: tuple[int, int]  # the size and time of its file, when the keys were made
-    todo: list[str]
+    keys: Keys  # of the values that it lacks, in the extractors' order
     inputs: Item  # by need; waves go under ("audio", rate)
     values: Item  # those that are known, then the new ones too
     seconds: float = 0
-    fault: DataError | None = None
+
+    @property
+    def waiting(self) -> list[str]:
+        return [name for name in self.keys if name not in self.values]
+
+    @property
+    def fault(self) -> DataError | None:
+        return next((v for v in map(self.values.get, self.keys) if isinstance(v, DataError)), None)
 
     def fail(self, name: str, error: DataError) -> None:
         """Give up on one value, and on those after it."""
-        self.fault, self.todo = error, self.todo[: self.todo.index(name)]
+        names = list(self.keys)
+        self.values |= dict.fromkeys(names[names.index(name) :], error)
 
-    def needs(self, extractors: Extractors, names: Collection[str]) -> set[Any]:
-        """Return what is needed by those of the named extractors that have still to run."""
-        waiting = (extractors[name] for name in names if name not in self.values)
-        return {need for extractor in waiting for need in _needs(extractor)}
-
-    def get(self, need: Any) -> Any:
-        if need in self.inputs:
-            return self.inputs[need]
-        whole = need.removesuffix("_length")
-        return len(self.values[whole]) if whole != need else self.values[need]
+    def needs(self, extractors: Extractors) -> set[Any]:
+        return {need for name in self.waiting for need in _needs(extractors[name])}
 
     def hears(self, extractors: Extractors) -> bool:
-        waiting = (extractors[name] for name in self.todo if name not in self.values)
-        return any(not FROM_AUDIO.isdisjoint(extractor.needs) for extractor in waiting)
+        return any(FROM_AUDIO.intersection(extractors[name].needs) for name in self.waiting)
+
+    def get(self, need: Any) -> Any:
+        if need not in self.inputs:
+            whole = need.removesuffix("_length")
+            return len(self.values[whole]) if whole != need else self.values[need]
+        if isinstance(value := self.inputs[need], DataError):
+            raise value
+        return value
 
 
 def run(
@@ -104,23 +113,23 @@ def run(
     Threads decode and run the plain extractors, and the caller's thread runs the batched ones.
     """
     held, size = list[Task](), 0
+    most = max((extractor.batch_size or 1 for extractor in extractors.values()), default=1)
     with closing(_start_all(extractors, tasks, workers)) as started:
         for task in started:
-            if all(name in task.values for name in task.todo):
+            if not task.waiting:
                 yield task
                 continue
             held.append(task)
-            size += sum(map(count_bytes, (*task.inputs.values(), *task.values.values())))
-            if size >= _HELD_BYTES:
-                yield from _finish(extractors, held)
+            size += sum(map(_count_bytes, (*task.inputs.values(), *task.values.values())))
+            if size >= _HELD_BYTES or most == 1:
+                yield from _finish(extractors, held, most)
                 held, size = [], 0
-    yield from _finish(extractors, held)
+    yield from _finish(extractors, held, most)
 
 
-def count_bytes(value: Any) -> int:
+def _count_bytes(value: Any) -> int:
     """Return about how much memory a value takes, if it is or holds an array."""
-    if isinstance(value, tuple):
-        return getattr(value[0], "nbytes", 0) if value else 0
+    value = value[0] if isinstance(value, tuple) and value else value
     return getattr(value.samples if isinstance(value, audio.Clip) else value, "nbytes", 0)
 
 
@@ -134,18 +143,16 @@ def _start_all(
     def fresh(task: Task) -> Task:  # a copy, so that the list of tasks holds no result in memory
         return replace(task, inputs=dict(task.inputs), values=dict(task.values))
 
-    heard = []
-    for task in tasks:
-        if task.hears(extractors):
-            heard.append(task)
-        else:
-            yield fresh(task)
+    yield from (fresh(task) for task in tasks if not task.hears(extractors))
+    heard = [task for task in tasks if task.hears(extractors)]
     spans = [task.span for task in heard]
     results = map_clips(lambda i, clip: _start(extractors, fresh(heard[i]), clip), spans, workers)
     with closing(results):
         for i, result in results:
-            failed = isinstance(result, DataError)
-            yield replace(heard[i], todo=[], fault=result) if failed else result
+            if isinstance(error := result, DataError):
+                result = fresh(heard[i])
+                result.fail(result.waiting[0], error)
+            yield result
 
 
 def _start(extractors: Extractors, task: Task, clip: audio.Clip) -> Task:
@@ -154,7 +161,7 @@ def _start(extractors: Extractors, task: Task, clip: audio.Clip) -> Task:
         raise audio.AudioError(f"{clip.source} changed during the run. Run it again.", "unreadable")
     task.inputs |= {"clip": clip, "rate": clip.rate}
     task.seconds, wave, waiting = len(clip.samples) / clip.rate, None, set[str]()
-    for name in (name for name in task.todo if name not in task.values):
+    for name in task.waiting:
         extractor = extractors[name]
         try:
             if "audio" in extractor.needs and ("audio", extractor.sample_rate) not in task.inputs:
@@ -167,9 +174,7 @@ def _start(extractors: Extractors, task: Task, clip: audio.Clip) -> Task:
         except DataError as error:
             task.fail(name, error.with_traceback(None))  # whose frames would keep the samples
             break
-    task.inputs = {
-        k: task.inputs[k] for k in task.inputs.keys() & task.needs(extractors, task.todo)
-    }
+    task.inputs = {need: task.inputs[need] for need in task.needs(extractors) & task.inputs.keys()}
     return task
 
 
@@ -177,22 +182,21 @@ def _bind(extractor: Extractor) -> Any:
     return partial(extractor.compute, extractor.learnt) if extractor.fit else extractor.compute
 
 
-def _finish(extractors: Extractors, held: list[Task]) -> Iterator[Task]:
+def _finish(extractors: Extractors, held: list[Task], most: int) -> Iterator[Task]:
     """Run the remaining extractors. Clips of like lengths go together, since a model pads them."""
     held.sort(key=lambda task: task.seconds)
-    most = max(extractor.batch_size or 1 for extractor in extractors.values())
     for group in (held[first : first + most] for first in range(0, len(held), most)):
         for name, extractor in extractors.items():
-            tasks = [task for task in group if name in task.todo and name not in task.values]
+            tasks = [task for task in group if name in task.waiting]
             for first in range(0, len(tasks), size := extractor.batch_size or 1):
                 _compute(name, extractor, tasks[first : first + size])
         yield from (replace(task, inputs={}) for task in group)
 
 
 def _compute(name: str, extractor: Extractor, tasks: list[Task]) -> None:
-    # Copies, since a user's model may change its waves in place.
-    inputs = [[copy.copy(task.get(need)) for task in tasks] for need in _needs(extractor)]
     try:
+        # Copies, since a user's model may change its waves in place.
+        inputs = [[copy.copy(task.get(need)) for task in tasks] for need in _needs(extractor)]
         compute = _bind(extractor)
         found = compute(*inputs) if extractor.batch_size else list(map(compute, *inputs))
         if len(found) != len(tasks):

@@ -14,7 +14,6 @@ from ttskit.errors import DataError, check_choice
 from ttskit.features import durations, mel, prosody
 from ttskit.features.mel import MelConfig
 from ttskit.fields import Field, Item, plain
-from ttskit.text import Tokenizer, look_up
 
 NO_KEY = "?"  # the version of a user's model without a cache key, whose values are never reused
 _CODEC_BATCH = 16  # clips
@@ -78,13 +77,10 @@ def built_in(
             compute = partial(getattr(prosody, name), mel=config)
             chosen[name] = on_frames(compute, Field(axis="frames"), prosody.VERSION, settings)
         if timings:
-            compute = partial(durations.count_frames, config, blank)
-            needs = ("timing", "symbols", "mel_length", "seconds") + ("audio",) * timings.listens
-            field = Field(axis="tokens")
-            chosen["durations"] = Extractor(compute, field, timings.version, blank, needs, rate)
+            chosen["durations"] = _durations(config, timings, blank)
             for name in tracks:
                 compute = partial(prosody.token_means, skip_zeros=name == "pitch")
-                needs = (name, "durations")
+                field, needs = Field(axis="tokens"), (name, "durations")
                 chosen[f"token_{name}"] = Extractor(compute, field, None, prosody.VERSION, needs)
     if wave:
         size = 4 * (sample_rate or 0)
@@ -100,22 +96,20 @@ def built_in(
     return chosen
 
 
-def learnt_durations(saved: str, config: MelConfig, blank: str | None) -> Extractor:
-    """Return the extractor of durations for a saved aligner, once it is learnt."""
-    aligner = durations.hmm.Aligner.from_bytes(saved.encode())
-    return Extractor(
-        partial(durations.count_learnt_frames, aligner, config, blank), Field(axis="tokens"),
-        durations.VERSION, [saved, blank], ("symbols", "mel_length", "seconds", "audio"),
-        durations.LEARNT_RATE, batch_size=64,
-    )  # fmt: skip
-
-
-def tokens(tokenizer: Tokenizer) -> Extractor:
-    """Return the extractor of token ids, once the table is learnt."""
-    return Extractor(partial(look_up, tokenizer), Field(axis="tokens"), None, needs=("symbols",))
+def _durations(config: MelConfig, timings: durations.Timings, blank: str | None) -> Extractor:
+    shared = partial(Extractor, field=Field(axis="tokens"), version=timings.version, settings=blank)
+    needs = ("symbols", "mel_length", "seconds") + ("audio",) * timings.listens
+    if timings.version.startswith("learn"):
+        compute, rate = partial(durations.count_learnt_frames, config, blank), durations.LEARNT_RATE
+        fit = durations.fit_aligner
+        return shared(compute, needs=needs, sample_rate=rate, batch_size=64, fit=fit)
+    compute = partial(durations.count_frames, config, blank)
+    return shared(compute, needs=("timing", *needs), sample_rate=config.sample_rate)
 
 
 def _seconds(wave: np.ndarray, rate: int) -> float:
+    if not wave.any():
+        raise DataError("The audio is silent. Record it again, or remove the row.")
     return len(wave) / rate
 
 

@@ -4,6 +4,8 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from ttskit.corpus.table import STRINGS, TIMES, at_row, spans_of
 from ttskit.errors import DataError, check_choice
 from ttskit.features import driver
 from ttskit.features.driver import FROM_AUDIO, Extractors, Task
-from ttskit.features.extractors import NO_KEY, Feature, from_feature
+from ttskit.features.extractors import NO_KEY, Extractor, Feature, from_feature
+from ttskit.fields import Item
 from ttskit.memo import Memo
 from ttskit.parallel import progress
 
@@ -80,72 +83,69 @@ def measure_clips(
     With `errors="keep"`, a `DataError` stands in place of the value that failed, and of the row's
     values from all later extractors. An input may be such an error too.
     """
-    spans, extractors = spans_of(corpus), dict(extractors)
+    spans = spans_of(corpus)
+    contents = hash_sources((span[0] for span in spans), workers)
     needed = {need for each in extractors.values() for need in each.needs} - FROM_AUDIO
     columns = {name: corpus[name] for name in needed.intersection(corpus.columns) - {*extractors}}
     columns |= inputs or {}
-    contents = hash_sources((span[0] for span in spans), workers)
-    stand_ins = []  # for each row, what its keys are made from
+    rows, stamps, faults = {}, {}, dict[int, DataError]()
     for row, span in enumerate(spans):
-        content = contents[span[0]]
-        sound = content.sound(span) if isinstance(content, Content) else None
-        stand_ins.append(dict.fromkeys(FROM_AUDIO, sound))
-        for name, column in columns.items():
-            value = column[row]
-            stand_ins[row][name] = value if isinstance(value, str) else driver.digest_json(value)
-
-    # For a row that cannot be done whole: the first extractor that fails, and why.
-    names, stops = list(extractors), dict[int, tuple[int, DataError]]()
-    for row, span in enumerate(spans):
-        if isinstance(content := contents[span[0]], DataError):
-            stops[row] = 0, content
-    for at, (name, extractor) in enumerate(extractors.items()):
-        for need in (need for need in extractor.needs if need in columns):
-            bad = ((row, v) for row, v in enumerate(columns[need]) if isinstance(v, DataError))
-            stops = {row: (at, error) for row, error in bad} | stops
-        if extractor.fit and extractor.learnt is None:
-            rows = [row for row in range(len(spans)) if row not in stops]
-            given = [{key: column[row] for key, column in columns.items()} for row in rows]
-            sample = [spans[row] for row in rows], given, [stand_ins[row] for row in rows]
-            try:
-                extractors[name] = driver.fit(extractor, *sample, workers)
-            except DataError as error:
-                stops |= dict.fromkeys(rows, (at, error))
-    if stops and errors == "raise":
-        raise at_row(corpus, min(stops), stops[min(stops)][1])
-
-    keys, lasting = list(driver.find_keys(extractors, stand_ins)), _find_lasting(extractors)
+        if isinstance(content := contents[span[0]], Content):
+            given = {name: column[row] for name, column in columns.items()}
+            stand_ins = {name: driver.digest_json(value) for name, value in given.items()}
+            rows[row] = span, given, stand_ins | dict.fromkeys(FROM_AUDIO, content.sound(span))
+            stamps[row] = content.size, content.modified
+        elif errors == "raise":
+            raise at_row(corpus, row, content)
+        else:
+            faults[row] = content
+    extractors = {name: _fit(each, rows, workers) for name, each in extractors.items()}
+    keys = dict(zip(rows, driver.find_keys(extractors, (each[2] for each in rows.values()))))
+    lasting, tasks, twins = _find_lasting(extractors), dict[object, Task](), {}
     with Memo("measures") as memo:
-        cached = memo.get([each[name] for each in keys for name in lasting])
-        values = [{n: _decode(cached[k]) for n, k in each.items() if k in cached} for each in keys]
-        tasks, twins = dict[Any, Task](), dict[int, list[int]]()
-        for row, span in enumerate(spans):
-            wanted = names[: stops[row][0]] if row in stops else names
-            if todo := _find_lacking(extractors, wanted, values[row]):
-                given_now = {name: column[row] for name, column in columns.items()}
-                task = Task(row, span, contents[span[0]][1:], todo, given_now, values[row])
-                first = tasks.setdefault((span, *keys[row].values()), task)
-                twins.setdefault(first.row, []).append(row)
+        cached = memo.get([each[name] for each in keys.values() for name in lasting])
+        values = {row: dict.fromkeys(extractors, fault) for row, fault in faults.items()}
+        for row, (span, given, _) in rows.items():
+            values[row] = {name: _decode(cached[k]) for name, k in keys[row].items() if k in cached}
+            if lacking := {n: keys[row][n] for n in _find_lacking(extractors, values[row])}:
+                task = Task(row, span, stamps[row], lacking, given, values[row])
+                twins[row] = tasks.setdefault((span, *keys[row].values()), task).row
         done = driver.run(extractors, list(tasks.values()), workers)
         with closing(done), progress(label, len(tasks)) as bar:
             for task in done:
-                for name in (name for name in task.todo if extractors[name].keep):
-                    values[task.row][name] = task.values[name]
-                    if name in lasting:
-                        memo.put(keys[task.row][name], data := _encode(task.values[name]))
-                        values[task.row][name] = _decode(data)  # just what a later call will get
+                found = {name: v for name, v in task.values.items() if extractors[name].keep}
+                for name in task.keys.keys() & lasting:
+                    if not isinstance(found[name], DataError):
+                        memo.put(task.keys[name], data := _encode(found[name]))
+                        found[name] = _decode(data)  # just what a later call will get
                 if task.fault and errors == "raise":
                     raise at_row(corpus, task.row, task.fault) from task.fault.__cause__
-                for row in twins[task.row]:
-                    values[row] = values[task.row]
-                    if task.fault:
-                        lacking = _find_lacking(extractors, names, values[row])
-                        at = next(names.index(name) for name in lacking if extractors[name].keep)
-                        stops[row] = at, task.fault
+                values[task.row] = _spread_fault(extractors, found) if task.fault else found
                 bar.update()
-    for row, (at, fault) in stops.items():
-        values[row] = values[row] | dict.fromkeys(names[at:], fault)
-    return {name: [each[name] for each in values] for name in names if extractors[name].keep}
+    in_order = [values[twins.get(row, row)] for row in range(len(spans))]
+    return {name: [row[name] for row in in_order] for name in extractors if extractors[name].keep}
+
+
+def _fit(extractor: Extractor, rows: Mapping[int, Any], workers: int | None) -> Extractor:
+    """Let an extractor learn, if it does. If it cannot, each row fails with the reason."""
+    if not extractor.fit or extractor.learnt:
+        return extractor
+    whole = [r for r in rows.values() if not any(isinstance(v, DataError) for v in r[1].values())]
+    try:
+        return driver.fit(extractor, whole, workers or None)
+    except DataError as error:
+        return replace(extractor, compute=partial(_raise, error), version=NO_KEY)
+
+
+def _raise(error: DataError, *_: object) -> None:
+    raise error
+
+
+def _spread_fault(extractors: Extractors, values: Item) -> Item:
+    """Put a row's first fault in place of its later values, even those that were cached."""
+    names = list(extractors)
+    first = next(name for name in names if isinstance(values.get(name), DataError))
+    return values | dict.fromkeys(names[names.index(first) :], values[first])
 
 
 def _find_lasting(extractors: Extractors) -> list[str]:
@@ -157,10 +157,10 @@ def _find_lasting(extractors: Extractors) -> list[str]:
     return [name for name, each in extractors.items() if each.keep and name not in passing]
 
 
-def _find_lacking(extractors: Extractors, names: list[str], known: Mapping[str, Any]) -> list[str]:
+def _find_lacking(extractors: Extractors, known: Item) -> list[str]:
     """Return the values to compute: those that are not known, and the steps that they need."""
     lacking, needed = list[str](), set[str]()
-    for name in reversed(names):
+    for name in reversed(list(extractors)):
         if name not in known and (extractors[name].keep or name in needed):
             lacking.insert(0, name)
             needed.update(need.removesuffix("_length") for need in extractors[name].needs)

@@ -15,12 +15,13 @@ import numpy as np
 
 from ttskit import audio
 from ttskit.errors import DataError
+from ttskit.features.driver import KEY_PREFIX, Task
 from ttskit.fields import Field, Item
 from ttskit.parallel import progress, thread_pool
 from ttskit.store import extracting, legacy, shards
-from ttskit.store.extracting import Extraction, Task, put
+from ttskit.store.extracting import Extraction
 from ttskit.store.recipe import Recipe
-from ttskit.store.rows import KEY_PREFIX, Job
+from ttskit.store.rows import Job
 from ttskit.store.shards import Shard
 from ttskit.store.store import Store
 from ttskit.store.writing import Part, commit, write_items
@@ -102,20 +103,23 @@ def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -
     for row in rows:
         keys, copied = job.keys[row], adopted.get(row, {})
         lacking = {name: key for name, key in keys.items() if key not in kept}
-        needs = {need for name in lacking.keys() - copied for need in job.extractors[name].needs}
-        known = dict(job.inputs[row])
-        for name, key in keys.items():
-            if key in kept:
-                put(known, name, kept[key][0].view(name, kept[key][1]))
+        task = Task(row, job.spans[row], job.stamps[job.spans[row][0]] or (0, 0), lacking, {}, {})
+        needs = {"seconds", *lacking}
+        for name in lacking.keys() - copied:
+            needs.update(need.removesuffix("_length") for need in job.extractors[name].needs)
+        # No more than it needs, since a task may be sent to a cluster.
+        task.inputs = {name: value for name, value in job.inputs[row].items() if name in needs}
+        for name in needs & keys.keys():
+            if keys[name] in kept:
+                shard, at = kept[keys[name]]
+                task.values[name] = shard.view(name, at)
             elif name in copied:
-                put(known, name, copied[name])
-        # No more than this, since a task may be sent to a cluster.
-        values = {name: known[name] for name in known.keys() & {*needs, *lacking, "seconds"}}
-        span = job.spans[row] if "audio" in needs else None
+                task.values[name] = copied[name]
+        task.seconds = float(task.values.get("seconds", 0))
         try:
-            if span and not job.stamps[span[0]]:
-                audio.measure(span[0])  # a missing file fails here, before the work
-            tasks.append(Task(row, lacking, values, span, float(values.get("seconds", 0))))
+            if task.hears(job.extractors) and not job.stamps[task.span[0]]:
+                audio.read_header(task.span[0])  # a missing file fails here, before the work
+            tasks.append(task)
         except DataError as error:
             job.reject(row, error)
     seconds = job.estimate_seconds([task.row for task in tasks if not task.seconds])
@@ -145,8 +149,8 @@ def _compute(
     old = dict.fromkeys(shard for shard, _ in kept.values())
     schema = {name: replace(f, dtype=None) for shard in old for name, f in shard.schema.items()}
     start = partial(Extraction, job.extractors, folder, job.skip, scale)
-    remote = [task for task in tasks if task.span and executor]
-    here = [task for task in tasks if not (task.span and executor)]
+    remote = [task for task in tasks if executor and task.hears(job.extractors)]
+    here = [task for task in tasks if not (executor and task.hears(job.extractors))]
     with progress("Preparing", len(tasks)) as bar, contextlib.ExitStack() as stack:
         futures = []
         for chunk in _chunks(remote, scale * extracting.SHARD_SECONDS):

@@ -1,6 +1,7 @@
-"""The stores in the user's cache: listing them, and emptying it."""
+"""The user's cache: listing what it holds, and emptying it."""
 
 import contextlib
+import os
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,13 @@ from ttskit.store.store import open_store
 from ttskit.store.writing import LOCK, sweep
 
 _HEX = "[0-9a-f]"
-_OTHERS = {"heard": "what recognisers heard", "datasets": "Hugging Face datasets, as Parquet"}
+# Patterns for only the names that the kit gives, since TTSKIT_CACHE may hold other things too.
+_OTHERS = {
+    "measures.sqlite": "values from measure, audit, transcribe and evaluate",
+    "hashes.sqlite": "hashes of audio files",
+    f"datasets/{_HEX * 16}": "Hugging Face datasets, as Parquet",
+    f"heard/{_HEX * 2}": "transcripts that ttskit 0.2 cached, which are no longer used",
+}
 
 
 def cached_folders() -> list[Path]:
@@ -22,23 +29,24 @@ def cached_folders() -> list[Path]:
 
 
 def describe_cache() -> str:
-    """Return a line for each store, and the size of the whole, in which shared files count once."""
+    """Return a line for each thing in the cache, and its total size. Shared files count once."""
     lines, sizes = [], dict[tuple[int, int], int]()
-    for folder in [*cached_folders(), *(cache_folder() / name for name in _OTHERS)]:
-        files = [path.stat() for path in folder.rglob("[!.]*") if path.is_file()]
-        sizes |= {(status.st_dev, status.st_ino): status.st_size for status in files}
-        what = _OTHERS.get(folder.name, "unfinished")
-        with contextlib.suppress(DataError):
-            store = open_store(folder)
-            what = f"{store!r} {' '.join(store.recipe['extractors'])}, from {store[0]['audio']}"
-        if files:
-            size = sum(status.st_size for status in files) / 1e6
-            lines.append(f"{folder.relative_to(cache_folder())}  {size:,.1f} MB  {what}")
+    entries = [([folder], "an unfinished store") for folder in cached_folders()]
+    entries += [(sorted(cache_folder().glob(pattern)), what) for pattern, what in _OTHERS.items()]
+    for paths, what in entries:
+        inside = (each for path in paths for each in (path, *path.rglob("[!.]*")))
+        if files := [path.stat() for path in inside if path.is_file()]:
+            sizes |= {(status.st_dev, status.st_ino): status.st_size for status in files}
+            with contextlib.suppress(DataError):
+                store = open_store(paths[0])
+                what = f"{store!r} {' '.join(store.recipe['extractors'])}, from {store[0]['audio']}"
+            name = Path(os.path.commonpath(paths)).relative_to(cache_folder())
+            lines.append(f"{name}  {sum(each.st_size for each in files) / 1e6:,.1f} MB  {what}")
     return "\n".join([*lines, f"{cache_folder()} holds {sum(sizes.values()) / 1e6:,.1f} MB"])
 
 
 def clear_cache() -> list[Path]:
-    """Delete all that the kit has cached, and return the stores spared for being written now."""
+    """Delete all that the kit has cached, except the stores being written, and return those."""
     busy = []
     for folder in cached_folders():
         try:  # the lock's file stays, since another process may be about to take it
@@ -47,8 +55,7 @@ def clear_cache() -> list[Path]:
                 sweep(folder, None)
         except Timeout:
             busy.append(folder)
-    # Only names that the kit gives, since TTSKIT_CACHE may be a folder with other things in it.
-    for pattern in (f"heard/{_HEX * 2}", f"datasets/{_HEX * 16}"):
-        for folder in cache_folder().glob(pattern):
-            shutil.rmtree(folder, ignore_errors=True)
+    for path in (path for pattern in _OTHERS for path in cache_folder().glob(pattern)):
+        with contextlib.suppress(OSError):  # Windows keeps a file that is in use
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
     return busy

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from ttskit.errors import DataError
+from ttskit.features.driver import digest_json
 from ttskit.fields import Item
 from ttskit.store.recipe import Recipe, settings
-from ttskit.store.rows import Job, digest_json, stamp
+from ttskit.store.rows import Job, stamp
 from ttskit.store.shards import Shard, is_intact, read_manifest
 from ttskit.store.store import open_store, source_of
 

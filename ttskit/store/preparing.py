@@ -14,23 +14,23 @@ import numpy as np
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import STRINGS, TIMES
 from ttskit.errors import DataError, check_choice
+from ttskit.features.driver import digest_json
 from ttskit.features.durations import open_timings
-from ttskit.features.extractors import Feature, built_in, from_feature, learnt_durations
+from ttskit.features.extractors import Feature, built_in, from_feature
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.fields import STANDARD_FIELDS
 from ttskit.files import StrPath, cache_folder, local_path
 from ttskit.store import legacy
-from ttskit.store.aligning import find_aligner
 from ttskit.store.building import build
 from ttskit.store.cache import cached_folders
 from ttskit.store.recipe import Recipe, differences, merge, settings
-from ttskit.store.rows import Job, digest_json
+from ttskit.store.rows import Job
+from ttskit.store.shards import read_manifest
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import check_recipe, claim, sweep
 from ttskit.text import Tokenizer, tokenizer
 
 _RESERVED = {*STANDARD_FIELDS, *STRINGS, *TIMES, "speaker_id", "language_id"}
-_RESERVED |= {"rate", "symbols", "timing"}  # the inputs of extractors
 
 
 class _Default(str):
@@ -118,9 +118,8 @@ def prepare(
         config, sample_rate, dtype, pitch=pitch, energy=energy, wave=wave, codec=codec,
         timings=timings, blank=table.symbols[0] if table and table.blank else None,
     )  # fmt: skip
-    taken = _RESERVED.union(f"{name}_length" for name in (*extractors, *(features or ())))
     for name, feature in (features or {}).items():
-        if not str(name).isidentifier() or name in taken or name.endswith("_lengths"):
+        if not str(name).isidentifier() or name in _RESERVED or name.endswith("_lengths"):
             raise ValueError(f"A feature cannot be named {name!r}. Choose a word of your own.")
         extractors[name] = from_feature(name, feature, sample_rate, list(extractors))
     versions = {name: each.version for name, each in extractors.items() if each.version}
@@ -159,6 +158,20 @@ def _folders(like: Any) -> list[Path]:
     return [local_path(like)] if isinstance(like, str | os.PathLike) else []
 
 
+def _find_aligner(recipe: Recipe, folders: list[Path]) -> str | None:
+    """Return the aligner of the first of these stores that has one for the recipe's tokenizer."""
+
+    def kind(recipe: Recipe) -> list[object]:
+        return [recipe["extractors"]["durations"], *map(recipe["text"].get, ("name", "g2p"))]
+
+    for folder in folders:
+        with contextlib.suppress(DataError, OSError):
+            manifest = read_manifest(folder)
+            if "aligner" in manifest and kind(manifest["recipe"]) == kind(recipe):
+                return manifest["aligner"]
+    return None
+
+
 def _update(
     job: Job,
     fixed: Recipe,
@@ -188,9 +201,7 @@ def _update(
                 check_recipe(folder, old["recipe"] | {"extractors": added}, recipe)
         donors, notes = cached_folders() if out is None else [], {}
         if recipe["extractors"].get("durations", "").startswith("learn"):
-            saved = find_aligner(job, recipe, [*like_folders, folder], donors, workers)
-            blank, notes["aligner"] = job.extractors["durations"].settings, saved
-            job.extractors["durations"] = learnt_durations(saved, resolve_mel(recipe), blank)
+            notes["aligner"] = job.fit(_find_aligner(recipe, [*like_folders, folder]), workers)
         job.find_keys(recipe)
         fields = [(each.field.pad, each.field.axis) for each in job.extractors.values()]
         notes["sources"] = digest = digest_json(recipe, fields, rows, job.digest_keys(), job.faults)

@@ -5,33 +5,29 @@ import hashlib
 import json
 import os
 import sys
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ttskit import audio
+from ttskit.audio import identity
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import at_row, spans_of
 from ttskit.errors import DataError
-from ttskit.features import extractors as built_in
+from ttskit.features import driver
+from ttskit.features.driver import Keys, digest_json
 from ttskit.features.durations import Timings
-from ttskit.features.extractors import NO_KEY, Extractor
+from ttskit.features.extractors import Extractor
 from ttskit.fields import STANDARD_FIELDS, Item
 from ttskit.parallel import progress
 from ttskit.store.recipe import Recipe
-from ttskit.text import Tokenizer, extend, inherit, split_text, to_recipe, tokenizer
+from ttskit.text import Tokenizer, tokenizer
 
-KEY_PREFIX = 4  # bytes
 _SAMPLE = 16  # headers of each kind of file, from which the others' lengths are estimated
-
-
-def digest_json(*parts: Any) -> str:
-    text = json.dumps(parts, default=lambda value: getattr(value, "tolist", value.__str__)())
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def passed_columns(corpus: Corpus, taken: Collection[str]) -> tuple[pa.Table, tuple[str, ...]]:
@@ -78,13 +74,13 @@ class Job:
         self.faults: list[str] = []
         self.inputs: dict[int, Item] = {}  # each usable row's "symbols" and "timing"
         self.labels: dict[int, Item] = {}  # its speaker's, language's and tokens' ids
-        self.keys: dict[int, dict[str, bytes]] = {}  # a hash of all that each value is made from
-        self.stamps: dict[str, tuple[int, int] | None] = {}  # each source's size and time
+        self.keys: dict[int, Keys] = {}
+        self.stamps = {source: stamp(source) for source in {span[0] for span in self.spans}}
         with progress("Reading texts", len(corpus)) as bar:
             for row, said in enumerate(zip(corpus["text"], corpus["language"])):
                 try:
                     timing = timings and timings.read(row)
-                    found: Any = (timing and timing.symbols) or (text and split_text(text, *said))
+                    found: Any = (timing and timing.symbols) or (text and text.split(*said))
                     symbols = tuple(map(sys.intern, map(str, found or ())))
                     self.inputs[row] = {"symbols": symbols, "timing": timing}
                 except DataError as error:
@@ -102,10 +98,10 @@ class Job:
         recipe = settings | {"text": None}
         if text := self.tokenizer:
             if base.get("text") and base["text"]["name"] == text.name:
-                text = inherit(text, base["text"])
+                text = text.inherit(base["text"])
             seen = set().union(*(inputs["symbols"] for inputs in self.inputs.values()))
             languages = self.corpus["language"][list(self.inputs)]
-            recipe["text"] = to_recipe(extend(text, seen, languages))
+            recipe["text"] = text.extend(seen, languages).to_recipe()
         for column in ("speaker", "language"):
             known = base.get(f"{column}s", [])
             names = set(self.table[column].unique().to_pylist())
@@ -118,37 +114,38 @@ class Job:
         tables = [digest_json(self.table.slice(first, 4096).to_pydict()) for first in starts]
         return digest_json(tables, self.json_columns, [_keys(i) for i in self.inputs.values()])
 
+    def fit(self, saved: str | None, workers: int | None) -> str:
+        """Give the extractor of durations its aligner, `saved` or else newly learnt, as JSON."""
+        extractor = replace(self.extractors["durations"], learnt=saved)
+        if not saved:
+            rows = [
+                (self.spans[row], each, self._stand_ins(row)) for row, each in self.inputs.items()
+            ]
+            extractor = driver.fit(extractor, rows, workers or None)
+        self.extractors["durations"] = extractor
+        return str(extractor.learnt)
+
     def find_keys(self, recipe: Recipe) -> None:
-        """Give each row its ids, and each of its values a key: its extractor's, and its inputs'."""
-        tokens = built_in.tokens(tokenizer(recipe)) if self.tokenizer else None
+        """Give each row its ids, and each of its values a key."""
+        table = tokenizer(recipe) if self.tokenizer else None
         ids = {c: {n: i for i, n in enumerate(recipe[f"{c}s"])} for c in ("speaker", "language")}
         names = {column: self.corpus[column] for column in ids}
-        salts = {
-            name: digest_json(name, each.key, each.version == NO_KEY and uuid.uuid4()).encode()
-            for name, each in self.extractors.items()
-        }
-        # A key starts with its extractor's hash, so that others' shards are quickly passed over.
-        prefixes = {
-            name: bytes.fromhex(digest_json(salts[name].hex(), each.field.dtype))[:KEY_PREFIX]
-            for name, each in self.extractors.items()
-        }
         for row, inputs in self.inputs.items():
             labels: Item = {f"{c}_id": ids[c][names[c][row]] for c in ids}
             try:
-                if tokens:
-                    labels["tokens"] = np.array(tokens.compute(inputs["symbols"]), np.int32)
+                if table:
+                    labels["tokens"] = np.array(table.look_up(inputs["symbols"]), np.int32)
+                self.labels[row] = labels
             except DataError as error:
                 self.reject(row, error)
-                continue
-            span = self.spans[row]
-            if span[0] not in self.stamps:
-                self.stamps[span[0]] = stamp(span[0])
-            keys: Any = _keys(inputs) | {"audio": (span, self.stamps[span[0]]), "rate": None}
-            for name, extractor in self.extractors.items():
-                made_from = ascii([keys[need] for need in extractor.needs]).encode()
-                digest = hashlib.blake2b(salts[name] + made_from, digest_size=12).digest()
-                keys[name], keys[f"{name}_length"] = prefixes[name] + digest, digest
-            self.labels[row], self.keys[row] = labels, {name: keys[name] for name in salts}
+        keyed = {name: _as_released(each) for name, each in self.extractors.items()}
+        self.keys = dict(
+            zip(self.labels, driver.find_keys(keyed, map(self._stand_ins, self.labels)))
+        )
+
+    def _stand_ins(self, row: int) -> Item:
+        span = self.spans[row]
+        return _keys(self.inputs[row]) | {"audio": (span, self.stamps[span[0]]), "rate": None}
 
     def digest_keys(self) -> str:
         return hashlib.sha256(
@@ -175,7 +172,7 @@ class Job:
             length, size = 1e-9, 1e-4  # with no readable header, 100 kB a second
             for row in list(alike)[:: -(-len(alike) // _SAMPLE)]:
                 with contextlib.suppress(DataError):  # it is reported when the clip is decoded
-                    samples, rate, _ = audio.measure(self.spans[row][0])
+                    samples, rate, _ = audio.read_header(self.spans[row][0])
                     length, size = length + samples / rate, size + alike[row]
             seconds |= {row: each * length / size for row, each in alike.items()}
         return seconds
@@ -186,10 +183,14 @@ def _keys(inputs: Item) -> dict[str, Any]:
     return {"symbols": "\x1f".join(inputs["symbols"]), "timing": timing and timing.key}
 
 
+def _as_released(extractor: Extractor) -> Extractor:
+    """Return an extractor with the key that stores of format version 2 give it."""
+    if str(extractor.version).startswith("key "):
+        return replace(extractor, settings=None)
+    return replace(extractor, version=1) if extractor.fit else extractor
+
+
 def stamp(source: str) -> tuple[int, int] | None:
     """Return the size and modification time of a source's file, or None if it has none."""
-    try:
-        status = os.stat(audio.source_file(source))
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns
+    status = identity.stat(source)
+    return status and identity.stamp(status)

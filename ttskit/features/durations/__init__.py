@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from ttskit.audio.clips import Span
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.durations import hmm
 from ttskit.features.durations.ctc import CTCAligner
 from ttskit.features.durations.textgrid import read_phones, read_textgrid, write_textgrids
 from ttskit.features.mel import MelConfig
-from ttskit.fields import plain
+from ttskit.fields import Item, plain
 
 __all__ = ["CTCAligner", "from_attention", "read_textgrid", "write_textgrids"]
 
@@ -105,11 +106,18 @@ def count_frames(
     return np.diff(rounded.astype(np.int64), prepend=0)
 
 
+def fit_aligner(spans: list[Span], inputs: list[Item], workers: int | None) -> str:
+    """Learn an aligner from clips and their `symbols`, and return it as JSON."""
+    pairs = [(row["symbols"], span) for row, span in zip(inputs, spans)]
+    return hmm.learn(pairs, workers).to_bytes().decode()
+
+
 def count_learnt_frames(
-    aligner: hmm.Aligner, mel: MelConfig, blank: str | None, *clips: list[Any]
+    mel: MelConfig, blank: str | None, saved: str, *clips: list[Any]
 ) -> list[np.ndarray]:
     """`count_frames` for lists of symbols, frames, seconds and waves: a batch aligns faster."""
     symbols, frames, seconds, waves = clips
+    aligner = hmm.Aligner.from_bytes(saved.encode())
     examples = [hmm.make_example(*pair, LEARNT_RATE) for pair in zip(symbols, waves)]
     timings = (
         Timing(found.ends, list(s)) for found, s in zip(aligner.align_all(examples), symbols)
