@@ -23,10 +23,11 @@ from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
 from ttskit.features.measuring import measure
 from ttskit.features.mel import MelConfig, log_mel
+from ttskit.features.recognition import transcribe
 from ttskit.quality.auditing import audit
 from ttskit.quality.evaluation import evaluate, with_audio
 from ttskit.quality.review import Review
-from ttskit.segmenting.recordings import segment, transcribe
+from ttskit.segmenting.recordings import segment
 from ttskit.store.preparing import prepare
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import write_store

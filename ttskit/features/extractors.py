@@ -133,14 +133,15 @@ def _codes(codec: Any, waves: list[np.ndarray]) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Feature:
-    """A field of your own, for `prepare(features={name: feature})`.
+    """A value of your own, for `prepare(features={name: feature})` or `measure`.
 
-    `function` takes a float32 wave `(S,)` at `sample_rate` Hz (by default the store's) and gives a
-    number, a vector or a sequence `(T, ...)`; with `batch_size`, it takes and gives a list. It is
-    called from one thread. Values are kept under the name and `cache_key`, so change the key with
-    the function; without one, every `prepare` computes them again. With `axis="frames"`, a value
-    has a step for each frame of the mel, which `pad_to` rounds and `RandomSegments` cuts; with
-    "samples", one for each sample of `wave`. `pad` fills the batch beyond a value's length.
+    `function` takes a float32 wave `(S,)` at `sample_rate` Hz (by default the store's, or else the
+    clip's own) and returns a number, a vector or a sequence `(T, ...)`. With `batch_size`, it takes
+    and returns a list. It is called from one thread.
+
+    Values are cached only if there is a `cache_key`: change it whenever you edit the function.
+    `axis="frames"` says that there is one value for each mel frame, and "samples" one for each
+    sample of `wave`, so that batches pad and crop them together. `pad` is the padding value.
 
     >>> import ttskit as tk
     >>> peak = Feature(lambda wave: abs(wave).max(), cache_key="1")
@@ -211,7 +212,7 @@ def _call_feature(name: str, feature: Feature, waves: list[Any], steps: Any = ()
             array.astype(np.float32) if array.ndim and array.dtype.kind == "f" else array
         )
         if not np.isfinite(results[-1]).all():
-            raise DataError(f"the feature {name!r} gave NaN or infinity. Repair it, or the clip.")
+            raise DataError(f"the feature {name!r} gave NaN or infinity. Fix it, or the clip.")
     for array, count in zip(results, steps):
         if array.shape[:1] != (count,):
             raise DataError(

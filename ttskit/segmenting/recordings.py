@@ -18,7 +18,6 @@ from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.features.recognition import Asr, recognizer
-from ttskit.features.recognition import transcribe as transcribe
 from ttskit.files import StrPath, local_path, read_text
 from ttskit.parallel import progress
 from ttskit.segmenting import cutting

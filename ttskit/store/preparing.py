@@ -60,15 +60,16 @@ def prepare(
     errors: str = "raise",
     overwrite: bool = False,
 ) -> Store:
-    """Compute a corpus's features once, in the folder `out` or the user's cache, and open them.
+    """Compute a corpus's features, save them in the folder `out` or the cache, and open them.
 
-    Called again, it computes only the values whose own inputs have changed. Items get `tokens`
-    (N,) by the tokenizer `text` and `mel` (T, C) in `dtype`; `None` leaves either out. On request
-    they get `pitch` (T,) in Hz, `energy` (T,), `wave` (S,) at the mel's rate or else `sample_rate`,
+    A later call computes only the values whose inputs have changed. Each item gets `tokens` (N,)
+    from the tokenizer `text`, and `mel` (T, C) stored as `dtype`; `None` leaves either out. Other
+    options add `pitch` (T,) in Hz, `energy` (T,), `wave` (S,) at the mel's rate or `sample_rate`,
     `codes` (T, K) from `codec`, `durations` (N,) in frames, and a field for each of `features`.
-    `like` is a store or recipe whose ids to keep and whose settings to default to. `workers` counts
-    threads, all cores by default; an `executor` computes whole shards instead. `errors="skip"`
-    lists bad rows in `store.skipped`.
+
+    `like` is another store, or its recipe: its ids are kept, and its settings become the defaults.
+    `workers` is the number of threads, one for each core by default, and `executor` sends the work
+    to a cluster instead. `errors="skip"` leaves bad rows out, and lists them in `store.skipped`.
 
     >>> import ttskit as tk
     >>> store = prepare(tk.demo_corpus()[:3], mel="vocos", text="english")

@@ -56,9 +56,9 @@ def write_store(
     """Write any dataset or iterable of items to the folder `path`, and return the store.
 
     Items are dicts with the same keys, of strings, numbers and arrays with time first.
-    `pad_values` default to the dataset's own. `like` is the store that changed items came from,
-    whose recipe and pad values they keep. An earlier store in the folder is replaced once the
-    new one is whole; if it has another recipe, only with `overwrite=True`.
+    `pad_values` default to the dataset's own. If you made the items by editing a store's, pass
+    that store as `like` to keep its recipe, padding and types. An earlier store in the folder is
+    replaced once the new one is complete. If its recipe differs, this needs `overwrite=True`.
 
     >>> store = write_store("store", ({"mel": np.zeros((n, 80))} for n in (3, 5)))
     >>> store.lengths("mel"), store[0]["mel"].dtype
