@@ -329,6 +329,8 @@ def test_changed_items_keep_the_recipe_of_their_store(corpus, out):
         "mel": pytest.approx(-11.51293)
     }
     assert tk.prepare(corpus[:1], like=out).recipe == store.recipe
+    plain = tk.write_store(out.parent / "plain", ({**item} for item in store))
+    assert plain.pad_values == store.pad_values and len(plain) == 8
 
 
 def test_words_never_join_a_table_of_phones(data):

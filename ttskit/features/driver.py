@@ -57,8 +57,8 @@ def fit(
 ) -> Extractor:
     """Return an extractor that has learnt from `(span, inputs, stand-ins for the inputs)` rows."""
     assert extractor.fit
-    spans, inputs, stand_ins = ([row[part] for row in rows] for part in range(3))
-    key = digest_json(_salt("fit", extractor).hex(), stand_ins).encode()
+    spans, inputs = [row[0] for row in rows], [row[1] for row in rows]
+    key = digest_json(_salt("fit", extractor).hex(), [row[2] for row in rows]).encode()
     with Memo("measures") as memo:
         if not (learnt := memo.get([key]).get(key)):
             memo.put(key, learnt := extractor.fit(spans, inputs, workers).encode())
@@ -73,7 +73,7 @@ class Task:
     span: Span
     stamp: tuple[int, int]  # the size and time of its file, when the keys were made
     keys: Keys  # of the values that it lacks, in the extractors' order
-    inputs: Item  # by need; waves go under ("audio", rate)
+    inputs: dict[Any, Any]  # by need; waves go under ("audio", rate)
     values: Item  # those that are known, then the new ones too
     seconds: float = 0
 

@@ -103,8 +103,8 @@ def _durations(config: MelConfig, timings: durations.Timings, blank: str | None)
         compute, rate = partial(durations.count_learnt_frames, config, blank), durations.LEARNT_RATE
         fit = durations.fit_aligner
         return shared(compute, needs=needs, sample_rate=rate, batch_size=64, fit=fit)
-    compute = partial(durations.count_frames, config, blank)
-    return shared(compute, needs=("timing", *needs), sample_rate=config.sample_rate)
+    count = partial(durations.count_frames, config, blank)
+    return shared(count, needs=("timing", *needs), sample_rate=config.sample_rate)
 
 
 def _seconds(wave: np.ndarray, rate: int) -> float:

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ttskit.fields import (
     describe,
     find_pad_values,
     frame_field,
+    item_schema,
     name_item,
     plain,
 )
@@ -68,18 +70,22 @@ def write_store(
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
     pads = {**find_pad_values(origin), **(pad_values or {})}
+    unchanged = items is origin
     model = source.schema if (source := source_of(origin)) else {}
     total = len(items) if isinstance(items, Sized) else None
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
         items = map(items.__getitem__, range(total))  # many datasets raise no IndexError
+    head = list(islice(items := iter(items), 1))
+    if head and isinstance(head[0], Mapping):  # an item remembers its store's padding
+        pads = {k: f.pad for k, f in item_schema(head[0]).items() if f.pad and k in head[0]} | pads
     with claim(folder) as ours:
         ours.require_lock()
         if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
-        names = write_items(folder, items, total, model, pad_values or ())
+        names = write_items(folder, chain(head, items), total, model, pad_values or ())
         declared = source.mapped.manifests[0].get("axes", {}) if source else {}
         # Changed items may have other lengths, so their axes of time are inferred afresh.
-        axes = {name: axis for name, axis in declared.items() if items is origin or axis is None}
+        axes = {name: axis for name, axis in declared.items() if unchanged or axis is None}
         return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes)
 
 
