@@ -55,6 +55,7 @@ class Memo:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with closing(sqlite3.connect(self.path)) as database, database:
+                database.execute("PRAGMA synchronous = OFF")  # a kill is still safe
                 database.execute("CREATE TABLE IF NOT EXISTS memo (key BLOB PRIMARY KEY, value)")
                 yield database
         except sqlite3.DatabaseError as error:
