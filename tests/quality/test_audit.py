@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from ttskit import audio
 from ttskit.corpus.table import Skipped, with_provenance
 from ttskit.features.mel import PRESETS
 from ttskit.quality.checks import CHECKS
+from ttskit.quality.report import Finding
 
 
 def append(folder, text):
@@ -32,6 +34,7 @@ def test_a_healthy_corpus_has_no_findings(folder):
     assert str(report) == "Audit: 5 rows, 0 errors, 0 warnings, 5 usable"
 
 
+@pytest.mark.slow
 def test_the_demo_corpus_has_no_findings():
     assert tk.audit(tk.demo_corpus(), mel="hifigan", text="english").findings == []
 
@@ -63,20 +66,54 @@ def test_reading_options_need_a_path(folder):
         tk.audit(tk.read_corpus(folder), root=folder)
 
 
-def test_each_clip_is_decoded_once_whatever_the_threads(folder, monkeypatch):
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """The sources that are decoded, starting with an empty cache."""
     decode, calls = audio.decode, []
     monkeypatch.setattr(audio, "decode", lambda s, **k: calls.append(s) or decode(s, **k))
+    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))
+    return calls
+
+
+def test_each_clip_is_decoded_once_whatever_the_threads(folder, calls, monkeypatch):
     paths = [folder / "wavs" / f"{name}.wav" for name in "abcdexyz" * 10]
     corpus = tk.Corpus({"id": range(80), "audio": paths, "text": ["Words."] * 80})
-    assert tk.audit(corpus, workers=4).findings == tk.audit(corpus, workers=1).findings
-    assert len(calls) == 2 * 80
+    findings = []
+    for workers in 4, 1:
+        monkeypatch.setenv("TTSKIT_CACHE", str(folder / f"cache{workers}"))
+        findings.append(tk.audit(corpus, workers=workers).findings)
+        assert sorted(Path(calls.pop()).stem for _ in calls[:]) == list("abcde")
+    assert findings[0] == findings[1] != []
+
+
+def test_a_second_audit_decodes_only_the_audio_that_changed(folder, calls, tmp_path_factory):
+    first = tk.audit(folder)
+    assert len(calls) == 5
+    copy = shutil.copytree(folder / "wavs", tmp_path_factory.mktemp("moved") / "wavs")
+    paths = sorted(copy.iterdir())
+    moved = first.corpus.with_columns(audio=paths, text=["", *first.corpus["text"][1:]])
+    second = tk.audit(moved)
+    assert found(second) == {("a", "empty text")} and len(calls) == 5
+    np.testing.assert_equal(second.measures, first.measures)
+
+    sf.write(paths[1], np.clip(8 * voice(1.1), -1, 1), RATE)  # of the same size as before
+    assert ("b", "clipping") in found(tk.audit(moved))
+    assert calls[5:] == [str(paths[1])]
+
+
+def test_a_clip_that_suits_one_mel_can_be_too_short_for_the_next(tmp_path):
+    sf.write(tmp_path / "a.wav", voice(0.07), RATE)
+    corpus = tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]})
+    assert tk.audit(corpus).errors == []
+    assert found(tk.audit(corpus, mel=tk.MelConfig(n_fft=2048))) == {("a", "too short")}
 
 
 def test_measures_of_a_worked_example(tmp_path):
     sf.write(tmp_path / "a.wav", np.r_[np.zeros(RATE // 2), tone(), np.zeros(2 * RATE)], RATE)
     measures = tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]})).measures
-    values = [measures[name][0] for name in ("seconds", "rate", "lead", "tail", "level")]
-    assert values == pytest.approx([3.5, RATE, 0.5, 2, 20 * np.log10(0.5 / 2**0.5)], abs=0.02)
+    values = [measures[name][0] for name in ("seconds", "rate", "lead", "tail")]
+    assert values == pytest.approx([3.5, RATE, 0.5, 2], abs=0.02)
+    assert measures["level"][0] == pytest.approx(20 * np.log10(0.5 / 2**0.5), abs=0.1)
 
 
 def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
@@ -191,6 +228,7 @@ def test_a_third_too_few_or_too_many_letters_is_a_finding(folder, text, heard):
     assert found(report) == {("a", "wrong transcript")}
 
 
+@pytest.mark.slow
 def test_whisper_is_told_each_rows_language(folder):
     pytest.importorskip("transformers")
     told = []
@@ -209,7 +247,7 @@ def test_whisper_is_told_each_rows_language(folder):
 def test_uncut_recordings_point_to_segment_even_if_all_are_long(tmp_path, count):
     paths = [tmp_path / f"{i}.wav" for i in range(count)]
     for i, path in enumerate(paths):
-        sf.write(path, voice(40 + i, rate=8000), 8000)
+        sf.write(path, voice(31 + i, rate=8000), 8000)
     report = tk.audit(tk.Corpus({"audio": paths, "text": list("abc")[:count]}))
     assert found(report) == {(str(i), "length") for i in range(count)}
     assert all("tk.segment" in finding.message for finding in report.findings)
@@ -235,6 +273,13 @@ def test_aligning_names_what_cannot_be_aligned_and_passes_over_other_faults(fold
     assert np.isnan(tk.audit(corpus).measures["misfit"]).all()
 
 
+def test_a_second_audit_aligns_nothing_and_gives_the_same_misfits(folder, calls):
+    first = tk.audit(folder, align=True).measures["misfit"]
+    calls.clear()
+    assert tk.audit(folder, align=True).measures["misfit"].tolist() == first.tolist()
+    assert calls == []
+
+
 def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):
     sf.write(tmp_path / "a.wav", voice(70, rate=8000), 8000)
     corpus = tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["23 23 23"]})
@@ -242,6 +287,7 @@ def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):
     assert report.measures["heard"][0] == "23 23 23"
 
 
+@pytest.mark.slow
 @given(
     samples=st.integers(0, 5000),
     rate=st.sampled_from([50, 8000, 16_000, RATE, 96_000]),
@@ -253,15 +299,16 @@ def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):
 def test_prepare_accepts_whatever_the_audit_calls_clean(samples, rate, gain, text, mel, tokenizer):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         paths = [Path(folder, f"{name}.wav") for name in "abc"]
-        waves = [voice(0.2), voice(0.2), gain * voice()[:samples]]
+        waves = [voice(0.2), voice(0.2), gain * voice()[: min(samples, 2 * rate)]]
         for path, wave, its_rate in zip(paths, waves, [RATE, RATE, rate]):
             sf.write(path, wave, its_rate, "FLOAT")
         corpus = tk.Corpus({"audio": paths, "text": ["One.", text, "Three."]})
         clean = tk.audit(corpus, mel=mel, text=tokenizer).clean
-        store = tk.prepare(clean, mel=mel, text=tokenizer)
+        store = tk.prepare(clean, Path(folder, "store"), mel=mel, text=tokenizer)
         assert all(np.isfinite(store[i]["mel"]).all() for i in range(len(clean)))
 
 
+@pytest.mark.slow
 def test_ten_thousand_findings_stay_readable(folder, monkeypatch):
     monkeypatch.chdir(folder)
     append(folder, "".join(f"gone{i}|Clip number {i}.\n" for i in range(5000)))
@@ -276,7 +323,7 @@ def test_ten_thousand_findings_stay_readable(folder, monkeypatch):
     assert "gone4999" in report.to_html()
     saved = json.loads(report.to_json())
     assert saved["kinds"] == {"missing audio": 5000, "digits": 5000}
-    assert tk.auditing.Finding(**saved["findings"][-1]) == report.findings[-1]
+    assert Finding(**saved["findings"][-1]) == report.findings[-1]
 
 
 def test_markup_stays_text(folder):

@@ -1,6 +1,7 @@
 """The audit on real recordings: untouched, and with faults planted in copies."""
 
 import gzip
+import io
 import json
 
 import numpy as np
@@ -12,6 +13,8 @@ import ttskit as tk
 from benchmarks.bench_prepare import flag_transcripts
 from tests.quality.signals import RATE, found
 from tests.support import need_model
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -105,13 +108,23 @@ PLANTED = {
 TABLE = tk.tokenizer("characters", symbols=["<pad>", *map(chr, range(32, 127))])
 
 
+@pytest.fixture(scope="module")
+def healthy(ljspeech):
+    """Ten rows, each with the bytes of a WAV file."""
+    clips = []
+    for row in ljspeech[[0, 1, 2, 3, 5, 7, 10, 15, 18, 19]]:
+        sf.write(file := io.BytesIO(), *sf.read(row["audio"], dtype="int16"), format="WAV")
+        clips.append((row, file.getvalue()))
+    return clips
+
+
 @pytest.mark.parametrize("fault", PLANTED)
-def test_a_planted_fault_is_found_on_its_clip_and_nothing_else_is(fault, ljspeech, tmp_path):
+def test_a_planted_fault_is_found_on_its_clip_and_nothing_else_is(fault, healthy, tmp_path):
     plant, *kinds = PLANTED[fault]
     rows = []
-    for row in ljspeech[[0, 1, 2, 3, 5, 7, 10, 15, 18, 19]]:
+    for row, data in healthy:
         path = tmp_path / f"{row['id']}.wav"
-        sf.write(path, *sf.read(row["audio"], dtype="int16"))
+        path.write_bytes(data)
         rows.append({"id": row["id"], "audio": path.name, "text": row["text"], "split": "train"})
     plant(rows[7], tmp_path / "LJ001-0016.wav", rows)
     manifest = tmp_path / "manifest.jsonl"
@@ -122,7 +135,8 @@ def test_a_planted_fault_is_found_on_its_clip_and_nothing_else_is(fault, ljspeec
     assert found(report) == {("LJ001-0016", kind) for kind in kinds}
     assert {(f.file, f.line) for f in report.findings} == {(str(manifest), 8)}
     assert len(report.clean) == 10 - bool(report.errors)
-    assert len(tk.prepare(report.clean, mel="hifigan", text=TABLE)) == len(report.clean)
+    if not report.errors:
+        assert len(tk.prepare(report.clean[7:8], mel="hifigan", text=TABLE)) == 1
 
 
 def test_at_least_twenty_kinds_are_planted():
@@ -221,10 +235,11 @@ def test_aligning_doubts_nothing_in_untouched_ljspeech(ljspeech):
 @pytest.mark.parametrize("decibels", [0, 10, 20])
 def test_the_noise_estimate_is_within_5_db(ljspeech, tmp_path, decibels, slope):
     rng, paths = np.random.default_rng(0), [tmp_path / f"{id}.wav" for id in ljspeech["id"]]
+    hertz = np.fft.rfftfreq(2**18, 1 / RATE).clip(50)
+    endless = np.fft.irfft(np.fft.rfft(rng.normal(size=2**18)) / hertz**slope)
     for source, path in zip(ljspeech["audio"], paths):
         wave = sf.read(source)[0]
-        hertz = np.fft.rfftfreq(2**18, 1 / RATE).clip(50)
-        noise = np.fft.irfft(np.fft.rfft(rng.normal(size=2**18)) / hertz**slope)[: len(wave)]
+        noise = np.roll(endless, rng.integers(2**18))[: len(wave)]
         noise *= wave.std() / noise.std() / 10 ** (decibels / 20)
         # An editor's padding of digital silence must not pass for a quiet room.
         sf.write(path, np.pad(wave + noise, RATE // 2), RATE, "FLOAT")

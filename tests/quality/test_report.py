@@ -90,13 +90,11 @@ def test_every_form_gives_a_path_that_opens(damaged, monkeypatch):
     assert late["line"] == 1 and late["message"].startswith(str(damaged / "wavs/a.wav"))
 
 
-def test_the_command_gives_advice_for_a_shell(damaged, capsys):
-    sf.write(damaged / "wavs/b.wav", voice(31, rate=8000), 8000)
+def test_the_command_prints_the_summary_and_writes_the_page(damaged, capsys):
     assert main(["audit", str(damaged), "--html", str(damaged / "page.html")]) == 1
-    for text in capsys.readouterr().out, (damaged / "page.html").read_text(encoding="utf-8"):
-        assert "--root" in text and "ttskit cut" in text
-        assert not re.search(r"read_corpus|root=|tk\.|prepare", text)
-    assert "root=" in str(tk.audit(damaged))
+    report = tk.audit(damaged)
+    assert capsys.readouterr().out == f"{report}\n"
+    assert (damaged / "page.html").read_text(encoding="utf-8") == report.to_html()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

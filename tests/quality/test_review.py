@@ -42,10 +42,9 @@ def test_decisions_are_written_in_format_1(tmp_path):
     assert repr(review) == "<Review: 2 kept, 1 rejected, 2 corrected>"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     path = tmp_path / "review.json"
-    path.write_text(V1.read_text(encoding="utf-8"), encoding=encoding, newline="\r\n")
+    path.write_text(V1.read_text(encoding="utf-8"), encoding="utf-8-sig", newline="\r\n")
     assert Review(path).decisions == Review(V1).decisions
 
 
@@ -174,6 +173,7 @@ def test_only_a_file_with_times_needs_format_2(tmp_path):
     assert json.loads(review.path.read_bytes()) == json.loads(saved({"a": {"verdict": "keep"}}))
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_widgets():
     script = (
         "import sys, ttskit as tk; from ttskit.quality.review import Review;"

@@ -103,12 +103,3 @@ def _tell_language(asr: Any, language: str) -> dict[str, Any]:
         return {}
     code = match_language(language, [token.strip("<|>") for token in known])
     return {"generate_kwargs": {"language": code}} if code else {}
-
-
-# Until the audit has moved to `recognizer`:
-Recognizer = Callable[..., str]
-
-
-def open_recognizer(asr: Asr) -> Recognizer:
-    compute = recognizer(asr).compute
-    return lambda wave, rate, language="": compute([wave], [rate], [language])[0]

@@ -1,4 +1,4 @@
-"""The checks. To add one, write a function under `@check` and a row in docs/audit.md."""
+"""The audit's checks. To add one, write a function under `@check` and a row in docs/audit.md."""
 
 import re
 from collections import Counter
@@ -10,14 +10,15 @@ import numpy as np
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig
-from ttskit.text import Tokenizer, extend, look_up, split_text
+from ttskit.text import Tokenizer
 
 _LONG_SECONDS = 30  # no sentence is longer, and few trainers take more
+_NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*")  # not a stress or tone mark, as in AH0 and ma3
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What a check may look at. An unusable clip's measures are NaN, which passes any test."""
+    """What a check may look at. An unusable clip's measures are NaN, so it passes every check."""
 
     corpus: Corpus
     measures: dict[str, np.ndarray]
@@ -29,8 +30,8 @@ class Facts:
 Faults = Iterator[tuple[int, float, str]]  # the row, how bad it is, and the cause with its fix
 Check = Callable[[Facts], Faults]
 CHECKS: dict[str, tuple[str, Check]] = {}
-# What must be edited to mend each kind: the row's "text", the "path" of its audio, its declared
-# "seconds", the "audio" itself, or else the row. These are the kinds that decoding finds.
+# What the user must edit to fix each kind: the row's "text", the "path" of its audio, its declared
+# "seconds", the "audio" itself, or the "row". `check` adds to these, which decoding finds.
 EDITS = {"missing audio": "path", "unalignable": "text"} | dict.fromkeys(
     [f"{how} audio" for how in ("unreadable", "empty", "undecodable", "truncated", "non-finite")]
     + ["silent audio", "wrong scale", "channels cancel", "too long"],
@@ -49,7 +50,7 @@ def _above(values: np.ndarray, limit: float) -> Iterator[tuple[int, float]]:
 
 
 def _repeats(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
-    """Yield each row whose key, unless it is empty, came before, with the first such row."""
+    """Yield each row that repeats an earlier key, and that earlier row. Empty keys are skipped."""
     seen: dict[Hashable, int] = {}
     for row, key in enumerate(keys):
         if key and seen.setdefault(key, row) != row:
@@ -57,13 +58,13 @@ def _repeats(keys: Iterable[Hashable]) -> Iterator[tuple[int, int]]:
 
 
 def _usual(corpus: Corpus, values: np.ndarray) -> np.ndarray:
-    """Return the median for each row's speaker, given ten clips, or else for its language."""
-    usual = np.full(len(values), np.nan)
+    """Return the median of each row's speaker, or of its language if the speaker has few clips."""
+    usual, known = np.full(len(values), np.nan), np.isfinite(values).tolist()
     languages, speakers = corpus["language"], corpus["speaker"]
     for labels, least in ((languages, 3), (zip(languages, speakers), 10)):
         groups: dict[Hashable, list[int]] = {}
         for row, label in enumerate(labels):
-            if np.isfinite(values[row]):
+            if known[row]:
                 groups.setdefault(label, []).append(row)
         for rows in groups.values():
             if len(rows) >= least:
@@ -72,7 +73,7 @@ def _usual(corpus: Corpus, values: np.ndarray) -> np.ndarray:
 
 
 def _quartiles(values: np.ndarray) -> np.ndarray:
-    """Return the quartiles of what was measured, or NaN if too little was to say what is usual."""
+    """Return the quartiles of the values that are not NaN, or NaN if there are fewer than three."""
     known = values[np.isfinite(values)]
     return np.percentile(known, [25, 50, 75]) if len(known) >= 3 else np.full(3, np.nan)
 
@@ -81,7 +82,7 @@ def _quartiles(values: np.ndarray) -> np.ndarray:
 def empty_text(facts: Facts) -> Faults:
     for row, text in enumerate(facts.corpus["text"]):
         if not facts.letters[row]:
-            yield row, 0, f"No text is left to speak in {text[:40]!r}. Write the transcript."
+            yield row, 0, f"The text {text[:40]!r} has no letter or digit. Write the transcript."
 
 
 @check("unknown symbols", "error", edit="text")
@@ -89,8 +90,7 @@ def unknown_symbols(facts: Facts) -> Faults:
     for row, (text, language) in enumerate(zip(facts.corpus["text"], facts.corpus["language"])):
         if facts.letters[row]:
             try:
-                symbols = split_text(facts.tokenizer, text, language)
-                look_up(extend(facts.tokenizer, symbols), symbols)
+                facts.tokenizer.check(facts.tokenizer.split(text, language))
             except DataError as error:
                 yield row, 0, str(error)
 
@@ -99,7 +99,9 @@ def unknown_symbols(facts: Facts) -> Faults:
 def wrong_transcript(facts: Facts) -> Faults:
     mismatch, misfit = facts.measures["mismatch"], facts.measures["misfit"]
     for row, share in _above(mismatch, 0.2):
-        cause = f"{share:.0%} differs from what was heard: {facts.measures['heard'][row]!r}"
+        cause = (
+            f"{share:.0%} of the text differs from what was heard: {facts.measures['heard'][row]!r}"
+        )
         yield row, share, f"{cause}. Listen, and correct the text."
     usual = _usual(facts.corpus, misfit)
     low, _, high = _quartiles(misfit / usual)
@@ -119,7 +121,7 @@ def speaking_rate(facts: Facts) -> Faults:
     usual = _usual(facts.corpus, rates)
     ratio = (counts / usual + 0.5) / (seconds + 0.5)  # the half second steadies short clips
     for row, factor in _above(np.maximum(ratio, 1 / ratio), 1.6):
-        cause = f"{rates[row]:.1f} letters a second, where {usual[row]:.1f} is usual"
+        cause = f"{rates[row]:.1f} letters per second, where {usual[row]:.1f} is usual"
         yield row, factor, f"{cause}. Listen, and correct the text if it is not what is said."
 
 
@@ -135,8 +137,8 @@ def split_overlap(facts: Facts) -> Faults:
         if splits[row] != splits[first]
     }
     for row, (first, what) in shared.items():
-        cause = f"Is in {splits[row]!r}, with the same {what} as {ids[first]!r}"
-        yield row, what == "audio", f"{cause} in {splits[first]!r}. Keep both in one split."
+        cause = f"This row is in {splits[row]!r}, and has the same {what} as {ids[first]!r}"
+        yield row, what == "audio", f"{cause} in {splits[first]!r}. Put both in one split."
 
 
 @check("repeated audio")
@@ -190,13 +192,13 @@ def low_rate(facts: Facts) -> Faults:
 @check("channels", edit="audio")
 def channels(facts: Facts) -> Faults:
     for row, count in _above(facts.measures["channels"], 1):
-        yield row, count, f"{count:.0f} channels, which are averaged. Export it as mono."
+        yield row, count, f"{count:.0f} channels, which are mixed to one. Export it as mono."
 
 
 @check("streamed header", edit="audio")
 def streamed_header(facts: Facts) -> Faults:
     for row, _ in _above(facts.measures["streamed"], 0):
-        yield row, 0, "The header lacks the length, so a cut would go unseen. Save it again."
+        yield row, 0, "The header has no length, so truncation would go unseen. Save it again."
 
 
 @check("declared duration", edit="seconds")
@@ -205,7 +207,7 @@ def declared_duration(facts: Facts) -> Faults:
         declared, real = facts.corpus.to_arrow()["seconds"].to_numpy(), facts.measures["seconds"]
         for row, gap in _above(abs(declared - real), 0.1):
             cause = f"Declared as {declared[row]:.2f} s, but the audio lasts {real[row]:.2f} s"
-            yield row, gap, f"{cause}. Correct the manifest, or copy the audio again if it is cut."
+            yield row, gap, f"{cause}. Correct the manifest, or copy the audio again."
 
 
 @check("long silence", edit="audio")
@@ -222,7 +224,7 @@ def loudness(facts: Facts) -> Faults:
     low, usual, high = _quartiles(levels)
     for row, gap in _above(abs(levels - usual), max(10, 3 * (high - low))):
         cause = f"Speech at {levels[row]:.0f} dB, where {usual:.0f} dB is usual"
-        yield row, gap, f"{cause}. Match the levels."
+        yield row, gap, f"{cause}. Export the corpus with one level."
 
 
 @check("length", edit="audio")
@@ -234,7 +236,7 @@ def length(facts: Facts) -> Faults:
         norm = f"where {usual:.1f} s is usual"
         if seconds[row] > _LONG_SECONDS:
             norm = "far longer than a sentence"
-        cut = "Cut it into sentences with tk.segment"
+        cut = "Cut it into sentences with tk.segment or `ttskit cut`"
         fix = cut if seconds[row] > longest else "Check that it is whole"
         yield row, factor, f"Lasts {seconds[row]:.1f} s, {norm}. {fix}."
 
@@ -243,9 +245,9 @@ def length(facts: Facts) -> Faults:
 def digits(facts: Facts) -> Faults:
     if facts.tokenizer.name in ("characters", "bytes"):  # the others spell numbers out
         for row, text in enumerate(facts.corpus["text"]):
-            # A digit after a Latin letter marks stress or tone, as in AH0 and ma3.
-            if numbers := re.findall(r"(?<![A-Za-z\d])\d+", text):
-                yield row, len(numbers), f"Holds the number {numbers[0]}. Write it as it is said."
+            if numbers := _NUMBER.findall(text):
+                cause = f"The text has the number {numbers[0]}"
+                yield row, len(numbers), f"{cause}. Write it as it is said."
 
 
 @check("repeated text", edit="text")

@@ -1,26 +1,110 @@
-"""What one decoding of a clip tells: its levels, noise and bandwidth, and what is said in it."""
+"""The audit's measures of each clip: levels, noise, bandwidth, and how well its text fits."""
 
 import hashlib
-from typing import Any
+from functools import lru_cache, partial
 
 import numpy as np
 
-from ttskit import audio
-from ttskit.audio import AudioError
+from ttskit.audio import AudioError, Clip, levels
+from ttskit.corpus import Corpus
+from ttskit.errors import DataError
+from ttskit.features.durations import hmm
+from ttskit.features.extractors import Extractor
+from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import MelConfig, min_samples
+from ttskit.features.recognition import Asr, recognizer
+from ttskit.text import Tokenizer
+from ttskit.text.spelling import letters, mismatch
 
-# Each measure, and its value for a clip that cannot be used.
-NUMBERS = "seconds rate channels streamed level snr lead tail clipped bandwidth mismatch misfit"
-UNMEASURED = dict.fromkeys(NUMBERS.split(), np.nan) | {"digest": "", "heard": ""}
+Fault = tuple[int, str, str, str]  # the row, kind, severity and message
+
+_VERSION = 1  # raise it when a measure changes, so that cached values are not reused
 _SILENT_DB = -60  # no frame of a silent clip is louder
-_SPEECH_DB = 30  # speech lies within this of the clip's loudest frame
+# Each measure, and its value for a clip that cannot be used.
+_NUMBERS = "seconds rate channels streamed level snr lead tail clipped bandwidth mismatch misfit"
+UNMEASURED = dict.fromkeys(_NUMBERS.split(), np.nan) | {"digest": "", "heard": ""}
+_hann = lru_cache(np.hanning)
 
 
-def measure(clip: audio.Clip, mel: MelConfig) -> dict[str, Any]:
-    """Return a row's measures, or raise AudioError if its audio is of no use."""
+def measure_corpus(
+    corpus: Corpus, mel: MelConfig, asr: Asr | None, aligned: Tokenizer | None, workers: int | None
+) -> tuple[dict[str, np.ndarray], list[Fault]]:
+    """Return each measure's column, and a fault for each row that could not be measured.
+
+    If `aligned` is given, the clips are aligned with that tokenizer's symbols.
+    """
+    window = max(mel.n_fft, min_samples(mel) + 1) / mel.sample_rate
+    sound = Extractor(partial(_measure, window), version=_VERSION, settings=window, needs=("clip",))
+    extractors, symbols = {"sound": sound}, []
+    if asr is not None:
+        extractors["heard"] = recognizer(asr)
+    if aligned:
+        symbols = list(map(partial(_split, aligned), corpus["text"], corpus["language"]))
+        extractors |= _ALIGNING
+    inputs = {"symbols": symbols} if aligned else None
+    found = measure_clips(
+        corpus, extractors, inputs, errors="keep", workers=workers or None, label="Auditing"
+    )
+
+    records, faults = [], []
+    for row, (text, language) in enumerate(zip(corpus["text"], corpus["language"])):
+        record = dict(UNMEASURED)
+        for name, values in found.items():
+            if isinstance(value := values[row], DataError):
+                if value is not _NO_SYMBOLS:
+                    faults.append((row, *_classify(name, value), str(value)))
+                break
+            record |= value if name == "sound" else {name: value}
+            if name == "heard":
+                record["mismatch"] = mismatch(text, value, language)
+        records.append(record)
+    columns = {
+        name: np.array([record[name] for record in records], object if blank == "" else float)
+        for name, blank in UNMEASURED.items()
+    }
+    return columns, sorted(faults, key=lambda fault: fault[1])
+
+
+def _classify(measure: str, error: DataError) -> tuple[str, str]:
+    """Return the kind and severity of the finding for a measure that failed."""
+    if isinstance(error, AudioError):
+        return error.kind if " " in error.kind else f"{error.kind} audio", "error"
+    return ("not transcribed", "warning") if measure == "heard" else ("unalignable", "error")
+
+
+def _split(tokenizer: Tokenizer, text: str, language: str) -> list[str] | DataError:
+    try:
+        return tokenizer.split(text, language) if letters(text) else _NO_SYMBOLS
+    except DataError:
+        return _NO_SYMBOLS
+
+
+def _fit(spans: list, inputs: list[dict], workers: int | None) -> str:
+    pairs = [(given["symbols"], span) for given, span in zip(inputs, spans)]
+    return hmm.learn(pairs, workers).to_bytes().decode()
+
+
+def _find_misfits(learnt: str, examples: list[hmm.Example]) -> list[float]:
+    return [each.misfit for each in hmm.Aligner.from_bytes(learnt.encode()).align_all(examples)]
+
+
+_NO_SYMBOLS = DataError("The text has no symbols.")  # which the checks of the text report
+_ALIGNING = {
+    "example": Extractor(hmm.make_example, needs=("symbols", "audio", "rate"), keep=False),
+    "misfit": Extractor(
+        _find_misfits,
+        version=hmm.VERSION,
+        needs=("example",),
+        batch_size=64,
+        fit=_fit,
+    ),
+}
+
+
+def _measure(window: float, clip: Clip) -> dict[str, float | str]:
+    """Return a clip's measures, or raise AudioError. It must last at least `window` seconds."""
     wave, rate, name = clip.mono(), clip.rate, clip.source
     seconds = len(wave) / rate
-    window = max(mel.n_fft, min_samples(mel) + 1) / mel.sample_rate
     if seconds < window:
         cause = f"lasts {seconds:.3f} s, too short for one analysis window of {window:.3f} s"
         raise AudioError(f"{name} {cause}. Remove it.", "too short")
@@ -28,26 +112,27 @@ def measure(clip: audio.Clip, mel: MelConfig) -> dict[str, Any]:
     if (peak := max(top, -bottom)) > 8:
         cause = f"peaks at {peak:.6g}, where full scale is 1"
         raise AudioError(f"{name} {cause}. Scale its samples down.", "wrong scale")
-
-    size = min(max(rate // 50, 2), len(wave))  # frames of 20 ms
-    frames = wave[: len(wave) // size * size].reshape(-1, size)
-    power = np.einsum("ij,ij->i", frames, frames) / size - frames.mean(axis=1) ** 2
-    if power.max() < 10 ** (_SILENT_DB / 10):
+    power, hop = levels.frame_power(wave, rate)
+    if power.max(initial=0) < 10 ** (_SILENT_DB / 10):
         raise AudioError(f"{name} is silent, below {_SILENT_DB} dB. Record it again.", "silent")
-    speech = np.flatnonzero(power > power.max() / 10 ** (_SPEECH_DB / 10))
+
+    # Noise and bandwidth are judged on frames of 20 ms, each made of two of `power`'s.
+    speech, pairs = levels.speech_frames(power), len(power) // 2
+    frames = wave[: 2 * pairs * hop].reshape(pairs, -1)
+    sample = np.minimum(speech[:: len(speech) // 32 + 1] // 2, pairs - 1)
     return {
         "seconds": seconds,
         "rate": rate,
         "channels": clip.samples.shape[1],
         "streamed": float(clip.streamed and clip.format != "MP3"),  # as MP3s often are
-        "level": 10 * np.log10(power[speech].mean()),
-        "snr": _estimate_snr(power),
-        "lead": speech[0] * size / rate,
-        "tail": (len(frames) - 1 - speech[-1]) * size / rate,
+        "level": levels.speech_level(power),
+        "snr": _estimate_snr((power[: 2 * pairs : 2] + power[1::2]) / 2),
+        "lead": speech[0] * hop / rate,
+        "tail": (len(power) - 1 - speech[-1]) * hop / rate,
         "clipped": sum(_count_flat(channel, top, bottom) for channel in clip.samples.T),
-        "bandwidth": _find_bandwidth(frames[speech[:: len(speech) // 32 + 1]], rate),
-        # Every seventh sample tells two recordings apart as well as all of them do.
-        "digest": f"{len(wave)}:{hashlib.sha256(wave[::7].tobytes()).hexdigest()[:24]}",
+        "bandwidth": _find_bandwidth(frames[sample], rate),
+        # The frames' powers tell two recordings apart as well as their samples do.
+        "digest": f"{len(wave)}:{hashlib.sha256(power.tobytes()).hexdigest()[:24]}",
     }
 
 
@@ -66,13 +151,14 @@ def _count_flat(wave: np.ndarray, top: float, bottom: float) -> int:
     """Count the samples inside flat peaks: at full scale, or lower if turned down since."""
     above = np.flatnonzero(wave >= min(top, 0.99)) if top > 0 else np.empty(0)
     below = np.flatnonzero(wave <= max(bottom, -0.99)) if bottom < 0 else np.empty(0)
-    return sum(int((at[2:] - at[:-2] == 2).sum()) for at in (above, below))
+    return sum(int((at[2:] - at[:-2] == 2).sum()) for at in (above, below) if len(at) > 2)
 
 
 def _find_bandwidth(frames: np.ndarray, rate: int) -> float:
-    """Return where in Hz the spectrum falls off a cliff for good, else half the rate."""
+    """Return the frequency in Hz at which the spectrum drops and stays down, or half the rate."""
     size = frames.shape[1]
-    power = (np.abs(np.fft.rfft(frames * np.hanning(size))) ** 2).mean(axis=0)
+    spectra = np.fft.rfft(frames * _hann(size))
+    power = (spectra.real**2 + spectra.imag**2).mean(axis=0)
     ceiling = 10 * np.log10(np.maximum.accumulate(power[::-1])[::-1] + 1e-20)  # loudest above
     first, width = 50, 20  # in bins of 50 Hz: from 2.5 kHz up, a fall within 1 kHz
     falls = ceiling[first:-width] - ceiling[first + width :]

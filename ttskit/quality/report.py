@@ -18,7 +18,7 @@ from ttskit.summaries import Markup, counted, literal, summary_html, table_html
 _SHOWN = 3  # findings of each kind in a summary
 _UNFOLDED = 10  # and on the page
 _ADVICE = """Work from the top. An error keeps its row out of training; a warning deserves a listen.
-A row can have several findings. Where faults of a kind differ in size, the worst comes first."""
+A row can have several findings. Within each kind, the worst comes first."""
 _STYLE = """:root{color-scheme:light dark} body{font:15px/1.4 sans-serif;margin:2em;max-width:80em}
 table{border-collapse:collapse} td,th{padding:.3em 1.5em .3em 0;vertical-align:top}
 section table{table-layout:fixed;width:100%} section td{overflow-wrap:anywhere}
@@ -30,10 +30,10 @@ h2{font-size:1.2em;margin:1.6em 0 .4em} summary{cursor:pointer;margin:.5em 0}
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault, at the `file` and `line` that hold what is wrong.
+    """One fault, and the `file` and `line` to edit.
 
-    For a fault in the sound they are the row's in its manifest, and `message` names the audio.
-    With no manifest, `file` is the audio.
+    For a fault in the sound, they point to the row in the manifest, and `message` names the audio
+    file. Without a manifest, `file` is the audio file.
     """
 
     id: str  # "" if the fault belongs to no row
@@ -51,8 +51,8 @@ class Report:
     corpus: Corpus  # every row that could be read
     findings: list[Finding]  # errors first, kind by kind, and the worst of each kind first
     clean: Corpus  # the rows without errors
-    measures: dict[str, np.ndarray]  # for each row of `corpus`: seconds, level, bandwidth...
-    _settings: dict[str, str] | None = None  # what `audit` was given; old pickles lack it
+    measures: dict[str, np.ndarray]  # one value per row of `corpus`: seconds, level, bandwidth...
+    _settings: dict[str, str]  # the arguments of `audit`, for the page
 
     @property
     def errors(self) -> list[Finding]:
@@ -60,14 +60,14 @@ class Report:
         return [finding for finding in self.findings if finding.severity == "error"]
 
     def to_json(self) -> str:
-        """Return the counts and every finding."""
+        """Return the counts and every finding as JSON."""
         counts = {"rows": len(self.corpus), "clean": len(self.clean)}
         kinds = Counter(finding.kind for finding in self.findings)
         findings = [asdict(finding) for finding in self.findings]
         return json.dumps({"version": 1, **counts, "kinds": kinds, "findings": findings}, indent=1)
 
     def to_html(self) -> str:
-        """Return a page that stands alone: what was checked, what to fix first, and where."""
+        """Return a self-contained web page: what was checked, what to fix first, and where."""
         folder, overview, sections = self._folder(), [], []
         for n, (severity, kind, count, found) in enumerate(self._groups(folder)):
             badge = Markup(f'<span class="{severity}">{severity}</span>')
@@ -99,7 +99,7 @@ class Report:
         about = {
             "Folder": folder and f"{folder} (the paths below start here)",
             "Read from": ", ".join(names) if len(names) < 4 else counted(len(names), "file"),
-            "Settings": ", ".join(f"{name} {v}" for name, v in (self._settings or {}).items()),
+            "Settings": ", ".join(f"{name} {v}" for name, v in self._settings.items()),
             "Rows": f"{rows:,} in all = {rows - usable:,} unusable + {doubted:,} usable with "
             f"warnings + {usable - doubted:,} with no finding",
         }
@@ -112,7 +112,7 @@ class Report:
         return str(root_of(self.corpus) or shared)
 
     def _count_rows(self) -> int:
-        """Return the rows listed, with those that could not be read."""
+        """Return the number of rows, including those that could not be read."""
         return len(self.corpus) + sum(lost.start is None for lost in self.corpus.skipped)
 
     def _facts(self) -> list[str]:
@@ -126,12 +126,12 @@ class Report:
     ) -> list[tuple[str, str, int, list[Finding]]]:
         """Return each kind, errors first and then the commonest, with its first `limit` findings.
 
-        Each is at the file to edit, and paths below `folder` start from there.
+        Each finding points to the file to edit. Paths inside `folder` are made relative to it.
         """
         kinds: dict[tuple[str, str], list[Finding]] = {}
         for finding in self.findings:
             kinds.setdefault((finding.severity, finding.kind), []).append(finding)
-        whole = np.isnan(self.corpus["end"])  # a segment is mended by its times, in the manifest
+        whole = np.isnan(self.corpus["end"])  # a segment is fixed in the manifest, by its times
         sources = dict(zip(self.corpus["id"][whole], self.corpus["audio"][whole]))
 
         def shown(finding: Finding) -> Finding:
@@ -147,7 +147,7 @@ class Report:
         return sorted(groups, key=lambda group: (group[0], -group[2]))
 
     def _summary(self) -> list[tuple[str, list[tuple[str, str]]]]:
-        """Return each kind's heading and first findings, with paths that open from here."""
+        """Return each kind's heading and first findings, with paths from the working folder."""
         here, groups = os.getcwd(), []
         for severity, kind, count, found in self._groups(here, _SHOWN):
             rows = [(_shorten(place(f.file, f.line, f.id), here), f.message) for f in found]
@@ -175,7 +175,7 @@ class Report:
 
 
 def _shorten(words: str, folder: str) -> str:
-    """Return words in which the paths below `folder` start from there."""
+    """Make the paths in a message relative to `folder`, if they are inside it."""
     start = re.escape(os.path.join(folder, ""))
     return re.sub(rf"(?<!\S){start}", "", words) if folder else words
 

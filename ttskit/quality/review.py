@@ -18,18 +18,17 @@ Decision = dict[str, Any]
 PARTS = ("verdict", "text", "start", "end")  # of a decision
 _FORMAT, _VERSION = "ttskit review", 2  # version 2 adds `start` and `end`
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
-# The errors of an audit that a new text, or a new start and end, can mend.
-_MENDS = {
+# The errors of an audit that a new text, or a new start and end, can fix.
+_FIXES = {
     "text": ("empty text", "unknown symbols", "unalignable"),
     "start": ("bad segment", "too short", "too long", "unalignable"),
 }
 
 
 class Review:
-    """Decisions on clips, by id. Each is in the JSON file at `path` before its call returns.
+    """Decisions on clips. Each is saved in the JSON file at `path` before its call returns.
 
-    `decisions` maps an id to its `"verdict"` (`"keep"` or `"reject"`), its `"text"`, and its
-    `"start"` and `"end"`, as far as each was decided.
+    `decisions` maps an id to any of `"verdict"` ("keep" or "reject"), `"text"`, `"start"`, `"end"`.
 
     >>> corpus = Corpus({"id": ["a", "b"], "text": ["Won.", "(cough)"]})
     >>> review = Review("review.json")
@@ -73,8 +72,8 @@ class Review:
     def apply(self, data: Any) -> Corpus:
         """Return the rows of a corpus, store or report, corrected and without the rejected ones.
 
-        A report's rows with errors are left out too, unless they were kept, or each error was
-        mended: one of the text by a correction, one of the times by a cut.
+        A report's rows with errors are left out too, unless they were kept or their errors were
+        fixed: a text error by a correction, a time error by a cut.
         """
         if not self.path.exists():
             raise DataError(f"{self.path} does not exist. Check the path, or review a clip first.")
@@ -167,8 +166,8 @@ def apply_decisions(decisions: dict[str, Decision], data: Any) -> Corpus:
         if "start" in decision:
             cuts[row] = decision["start"], decision["end"]
         errors = {f.kind for f in findings.get(id, ()) if f.severity == "error"}
-        mended = errors and errors <= {kind for part in decision for kind in _MENDS.get(part, ())}
-        kept[row] = decision.get("verdict", "keep" if id in usable or mended else "") == "keep"
+        fixed = errors and errors <= {kind for part in decision for kind in _FIXES.get(part, ())}
+        kept[row] = decision.get("verdict", "keep" if id in usable or fixed else "") == "keep"
     return (_move(corpus, cuts) if cuts else corpus).with_columns(text=texts)[kept]
 
 
