@@ -1,4 +1,5 @@
-import matplotlib.pyplot as plt
+import sys
+
 import numpy as np
 import pytest
 import soundfile
@@ -15,7 +16,8 @@ def tone(seconds):
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield
-    plt.close("all")
+    if plt := sys.modules.get("matplotlib.pyplot"):
+        plt.close("all")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`ttskit lab`, the explorer and a slider, in real JupyterLab in Chromium.
 
-The tests share one server, browser tab and kernel. Each works in a folder of its own.
+The tests share one server, browser tab and kernel. Each works in a folder of its own. The last one
+shuts the kernel down.
 """
 
 import json
@@ -23,10 +24,8 @@ import ttskit as tk
 from tests.display.conftest import HOSTILE, tone
 from tests.support import child_env
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
 PATIENCE = 90  # seconds
 QUIET_BROWSER = [
@@ -57,16 +56,24 @@ def held(function, file):
         return function(*args)
     return waiting
 
+draw = Explorer._draw
 Explorer._answer = held(Explorer._answer, "slow")
 Explorer._draw = lambda self: b""  # saves time: a browser shows no still picture
 """
 NOTEBOOK = "window.jupyterapp.shell.currentWidget"
 
 
+def expect(subject):
+    from playwright import sync_api
+
+    return sync_api.expect(subject)
+
+
 class Lab:
     """A notebook with one cell, and a user of the explorer in it."""
 
-    def __init__(self, page):
+    def __init__(self, page, notebook):
+        self.notebook = notebook
         self.page, self.output = page, page.locator(".jp-CodeCell .jp-OutputArea").first
         self.root = self.output.locator(".tk-explorer")
         self.box, self.heading = self.root.locator("textarea"), self.root.locator(".tk-heading")
@@ -149,6 +156,7 @@ class Lab:
 
 @contextmanager
 def open_lab(folder):
+    playwright = pytest.importorskip("playwright.sync_api")
     nbformat = pytest.importorskip("nbformat")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("")])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
@@ -170,12 +178,12 @@ def open_lab(folder):
             browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
             page = browser.new_page(viewport={"width": 1300, "height": 1000})
             page.set_default_timeout(PATIENCE * 1000)
-            expect.set_options(timeout=PATIENCE * 1000)
+            playwright.expect.set_options(timeout=PATIENCE * 1000)
             page.goto(f"http://127.0.0.1:{running['port']}/lab/tree/test.ipynb?token={token}")
             page.wait_for_function(
                 "window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady"
             )
-            yield Lab(page)
+            yield Lab(page, folder / "test.ipynb")
     finally:
         server.terminate()
         server.wait(PATIENCE)
@@ -215,7 +223,7 @@ def many(n):
 def test_bars_players_and_sliders_work_and_text_stays_text(lab, tmp_path):
     (tmp_path / "slow").touch()
     lab.run("tk.prepare(tk.read_corpus('.'), text=tk.tokenizer('symbols', g2p=held(list, 'slow')))")
-    expect(lab.output.locator(".progress")).to_be_visible()
+    expect(lab.output).to_contain_text("0/4")
     (tmp_path / "slow").unlink()
     expect(lab.output).to_contain_text("4 items")
 
@@ -392,15 +400,15 @@ def test_a_report_lists_every_fault_and_plays_whatever_can_be_heard(lab, corpus,
 def test_a_sort_shows_its_progress_and_puts_a_missing_file_last(lab, corpus):
     Path(corpus[1]["audio"]).unlink()
     lab.explore()
-    lab.python("from ttskit import audio; plain = audio.measure")
-    lab.python("audio.measure = lambda s: held(plain, 'gate' * s.endswith('d.wav'))(s)")
+    lab.python("from ttskit import audio; plain = audio.read_header")
+    lab.python("audio.read_header = lambda s: held(plain, 'gate' * s.endswith('d.wav'))(s)")
     (lab.folder / "gate").touch()
     try:
         lab.choose("Sort", "seconds")
         expect(lab.root).to_contain_text("Reading lengths: 0 of 4")
     finally:
         (lab.folder / "gate").unlink()
-        lab.python("audio.measure = plain")
+        lab.python("audio.read_header = plain")
     lab.lists(*"adcb")
     lab.root.get_by_label("highest first").check()
     lab.lists(*"cdab")
@@ -479,3 +487,29 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.plays(moved - 4.86)
     np.testing.assert_allclose(lab.heard(), noise[107_163 : round(moved * 22050)], atol=2e-4)
     lab.python(f"assert list(explorer.reviewed()['end']) == [{moved}, 9]")
+
+
+REOPENED = """
+from ttskit.parallel import progress
+
+Explorer._draw = draw
+with progress("Counting", 3) as bar:
+    bar.update(3)
+display(tk.explore(tk.demo_corpus()[:1]))
+tk.plots.interact(lambda n: tk.plots.lengths(np.arange(n)), n=ipywidgets.IntSlider(50))
+"""
+
+
+def test_a_reopened_notebook_shows_still_pictures_and_no_dead_bar(lab):
+    lab.run(REOPENED)
+    controls = lab.output.locator(".tk-explorer, .widget-slider")
+    expect(controls).to_have_count(2)
+    lab.page.evaluate("window.done")
+    lab.page.evaluate(f"{NOTEBOOK}.context.save()")
+    expect(controls).to_have_count(2)  # saving leaves the live ones alone
+    lab.page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
+
+    lab.page.reload()
+    expect(lab.output.locator(".jp-RenderedImage img")).to_have_count(2)
+    expect(lab.output).not_to_contain_text(re.compile("widget|Counting"))
+    assert b"widget-view" not in lab.notebook.read_bytes()

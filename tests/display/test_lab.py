@@ -82,6 +82,7 @@ def start(tmp_path, monkeypatch):
         yield start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "folder", "options"),
     [
@@ -98,12 +99,14 @@ def test_an_options_value_is_not_the_folder(course, start, tmp_path, typed, fold
     assert Path.cwd() == tmp_path / folder and os.path.exists("00.ipynb")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["--ip 127.0.0.1", "--ip=127.0.0.1", "--ServerApp.ip=127.0.0.1"])
 def test_an_address_is_not_given_twice(course, start, typed):
     assert main(["lab", *typed.split()]) == 0
     start.assert_called_once_with(typed.split())
 
 
+@pytest.mark.slow
 def test_the_originals_are_served_beside_their_manual_and_not_copied(course, start, capsys):
     before = contents(course)
     assert lab.launch(course / "notebooks") == 0
@@ -129,6 +132,7 @@ ttskit.display.lab.launch(pathlib.Path(), sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_the_command_ends_though_a_request_was_unfinished(tmp_path):
     folders = {f"JUPYTER_{name}_DIR": str(tmp_path) for name in ("CONFIG", "DATA", "RUNTIME")}
     options = ["--no-browser", "--allow-root", "--port=0"]
@@ -138,9 +142,9 @@ def test_the_command_ends_though_a_request_was_unfinished(tmp_path):
     assert done.returncode == 0 and b"a thread was used" in done.stdout, done.stderr
 
 
-def test_only_widgets_with_a_picture_and_spent_bars_are_dropped():
+def test_only_widgets_with_a_picture_are_dropped():
     view = {lab.WIDGET_VIEW: {"model_id": "1"}}
     text = {"output_type": "stream", "text": "Done."}
-    outputs = [{"data": {}}, {"data": view | {"image/png": "x"}}, {"data": dict(view)}, text]
+    outputs = [{"data": view | {"image/png": "x"}}, {"data": dict(view)}, text]
     lab.keep_stills({"cells": [{"cell_type": "markdown"}, {"outputs": outputs}]})
     assert outputs == [{"data": {"image/png": "x"}}, {"data": view}, text]

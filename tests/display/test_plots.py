@@ -49,6 +49,7 @@ def test_an_alignment_centres_each_symbol_on_its_frames():
         plots.alignment(["a", "b"], [4, 0, 6])
 
 
+@pytest.mark.slow
 def test_no_phone_of_real_speech_is_overprinted_or_left_out(data):
     grids = data / "ljspeech/TextGrid/LJSpeech"
     store = tk.prepare(tk.read_corpus(data / "ljspeech/LJSpeech-1.1"), durations=grids)
@@ -64,6 +65,7 @@ def test_no_phone_of_real_speech_is_overprinted_or_left_out(data):
             ends[line] = box.x1
 
 
+@pytest.mark.slow
 def test_symbols_that_cannot_fit_appear_on_zooming_in():
     ax = plots.alignment(["AH0"] * 400, [1] * 400)
 
@@ -75,6 +77,7 @@ def test_symbols_that_cannot_fit_appear_on_zooming_in():
     assert first() == ["AH0"] * 10
 
 
+@pytest.mark.slow
 def test_labels_use_a_font_that_was_installed_after_matplotlibs_first_run(tmp_path, monkeypatch):
     pen, builder, names = TTGlyphPen(None), FontBuilder(1000), [".notdef", "sign"]
     pen.moveTo((0, 0)), pen.lineTo((500, 800)), pen.lineTo((1000, 0)), pen.closePath()
@@ -156,6 +159,7 @@ def test_codes_are_written_where_they_are_not_fill():
     assert plots.codes(np.arange(50)).images[0].get_array().shape == (1, 50)
 
 
+@pytest.mark.slow
 def test_corpus_text_is_never_mathtext():
     with pytest.raises(ValueError, match="ParseSyntax|Expected"):
         plt.figure().text(0, 0, "$x^$").figure.canvas.draw()
@@ -186,6 +190,7 @@ def test_a_player_refuses_what_is_not_a_wave(wave):
         plots.play(wave, 8000)
 
 
+@pytest.mark.slow
 def test_a_widget_carries_a_still_picture():
     widget = ipywidgets.Text()
     bundle = plots.still(widget, plots.lengths([1, 2]))._repr_mimebundle_()
@@ -194,6 +199,7 @@ def test_a_widget_carries_a_still_picture():
     assert not plt.get_fignums()
 
 
+@pytest.mark.slow
 def test_a_control_redraws_the_picture_or_shows_the_error():
     def draw(n):
         ax = plots.lengths(range(1, n + 1))

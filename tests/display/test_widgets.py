@@ -85,9 +85,10 @@ def test_any_number_sorts_and_limits(corpus, tmp_path):
     assert browser.find(search="snrr<15") == []
 
 
+@pytest.mark.slow
 def test_only_what_is_asked_for_is_read_or_sent(corpus, tmp_path, monkeypatch):
-    n, read, measure = 100_000, [], audio.measure
-    monkeypatch.setattr(audio, "measure", lambda source: read.append(source) or measure(source))
+    n, read, header = 100_000, [], audio.read_header
+    monkeypatch.setattr(audio, "read_header", lambda path: read.append(path) or header(path))
     speakers = np.where(np.arange(n) % 100, "ann", "bo")
     rows = {"id": np.arange(n), "audio": corpus[0]["audio"], "text": "Hi.", "speaker": speakers}
     browser = Browser(tk.Corpus(rows), tmp_path)
@@ -182,6 +183,7 @@ def test_a_store_shows_its_own_mel_and_alignment(corpus, tmp_path):
     assert len(reviewed.load_audio(0)[0]) == 11025
 
 
+@pytest.mark.slow
 def test_it_fits_a_layout_and_leaves_a_still_picture(corpus, tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(Explorer, "_draw", DRAW)
     labelled = corpus[2:3].with_columns(phonemes="$x^$ \U0010fffd", durations=[[86, 86]])

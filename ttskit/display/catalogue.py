@@ -1,4 +1,4 @@
-"""What the explorer lists: the clips, then what is in no row. Searching, filtering and sorting."""
+"""The explorer's list of clips: searching, filtering and sorting."""
 
 import operator
 import re
@@ -37,7 +37,7 @@ _BESIDE_A_CLIP = ("snr", "level", "mismatch", "misfit")  # and the measure sorte
 
 @dataclass(frozen=True)
 class Query:
-    """What the explorer's search box and menus hold. An empty string leaves all in."""
+    """What the explorer's search box and menus hold. An empty string filters nothing out."""
 
     search: str = ""
     show: str = ""
@@ -47,10 +47,9 @@ class Query:
 
 
 class Catalogue:
-    """Entries go by a key: a row of the corpus, or past its end a place in `strays`.
+    """The corpus's rows, followed by `strays`. An entry's key is its position in that order.
 
-    A stray is in no row: a line that was not read, a file that no line lists, or a stretch that
-    `segment` left out.
+    A stray is an unreadable line, an audio file that no line lists, or audio left out by `segment`.
     """
 
     def __init__(self, data: Any) -> None:
@@ -89,7 +88,7 @@ class Catalogue:
     def find(
         self, query: Query, decisions: Mapping[str, Decision], tell: Callable[[str], None]
     ) -> np.ndarray:
-        """Return the keys that match, in order. `tell` hears of progress in reading lengths."""
+        """Return the keys that match, in order. `tell` gets progress messages."""
         words, limits = self._parse(query.search)
         wanted = np.ones(len(self.ids), bool)
         if words:
@@ -156,7 +155,7 @@ class Catalogue:
     def _read_lengths(self, rows: np.ndarray, tell: Callable[[str], None]) -> None:
         def read(source: str) -> float:
             with suppress(DataError):
-                samples, rate, _ = audio.measure(source)
+                samples, rate, _ = audio.read_header(source)
                 return samples / rate
             return np.nan
 

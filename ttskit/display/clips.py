@@ -1,4 +1,4 @@
-"""One clip as the explorer shows it: its sound with some of each side, its mel and its symbols."""
+"""One clip as the explorer shows it: its sound with some context, its mel and its symbols."""
 
 import io
 import os
@@ -34,7 +34,7 @@ class View:
     wave: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     rate: int = 1
     wave_at: float = 0
-    length: float = 0  # of the recording, or 0 if no cut can be moved in it
+    length: float = 0  # of the recording, or 0 if the clip cannot be cut
     mel: np.ndarray | None = None
     mel_at: float = 0
     symbols: list[str] = field(default_factory=list)
@@ -77,7 +77,7 @@ def _frame(view: View) -> float:
 
 @lru_cache(maxsize=16)  # a recording whose header gives no length is decoded to find it
 def _measure(source: str, modified: float) -> float:
-    samples, rate, _ = audio.measure(source)
+    samples, rate, _ = audio.read_header(source)
     return samples / rate
 
 
@@ -91,7 +91,7 @@ def _listen(view: View, source: str, decision: Decision) -> None:
     try:
         view.wave = clip.mono()
     except DataError as error:
-        view.wave, view.problem = clip.samples[:, 0], f"{error} This is the first."
+        view.wave, view.problem = clip.samples[:, 0], f"{error} You hear the first channel."
     view.rate, view.wave_at, view.length = clip.rate, first, length
     if last > first + _LONGEST:
         view.length, view.problem = 0, f"Only the first {_LONGEST // 60} minutes are shown."

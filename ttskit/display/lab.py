@@ -1,4 +1,4 @@
-"""`ttskit lab`: the course in a folder of the user's own, open in JupyterLab."""
+"""`ttskit lab`: copy the notebooks into the user's folder, and open them in JupyterLab."""
 
 import asyncio
 import os
@@ -42,15 +42,13 @@ def copy_notebooks(folder: Path) -> None:
 
 
 def keep_stills(notebook: dict[str, Any]) -> None:
-    """Drop the widgets that have a still picture, and what finished progress bars leave.
+    """Remove from a notebook's outputs the widgets that have a still picture.
 
     A widget dies with its kernel, and JupyterLab then shows an error in place of the picture.
     """
     for cell in notebook.get("cells", []):
-        for output in list(cell.get("outputs", [])):
-            if output.get("data") == {}:
-                cell["outputs"].remove(output)
-            elif "image/png" in output.get("data", {}):
+        for output in cell.get("outputs", []):
+            if "image/png" in output.get("data", {}):
                 output["data"].pop(WIDGET_VIEW, None)
 
 

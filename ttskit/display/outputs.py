@@ -10,6 +10,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import soundfile
 from IPython.display import HTML
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ttskit.display.lab import WIDGET_VIEW
@@ -21,7 +23,7 @@ _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 def play(wave: ArrayLike, sample_rate: int, *, label: str = "") -> HTML:
     """Return a player for samples `(S,)`, as MP3 where it can be, to keep the notebook small.
 
-    Only a wave beyond full scale is turned down, so that loudness can be compared.
+    The level is kept, so that loudness can be compared. A wave that would clip is turned down.
 
     >>> "<audio" in play(np.zeros(8000), 8000, label="silence").data
     True
@@ -44,9 +46,9 @@ def encode(wave: np.ndarray, sample_rate: int, format: str) -> bytes:
 
 
 class Still:
-    """A widget that shows as the PNG in an `Image` widget where widgets do not run."""
+    """A widget with a still picture, for viewers that run no widgets."""
 
-    def __init__(self, widget: Any, image: Any) -> None:
+    def __init__(self, widget: ipywidgets.Widget, image: ipywidgets.Image) -> None:
         self.widget, self._image = widget, image
 
     def __repr__(self) -> str:
@@ -61,13 +63,13 @@ class Still:
         return bundle
 
 
-def still(widget: Any, picture: Any) -> Still:
+def still(widget: ipywidgets.Widget, picture: Figure | Axes) -> Still:
     """Show any widget, with a figure or axes standing in for it on GitHub and before a run."""
     return Still(widget, ipywidgets.Image(value=png(picture)))
 
 
-def interact(draw: Callable[..., Any], **controls: Any) -> Still:
-    """Show the axes or figure that `draw(**values)` returns, again whenever a control moves.
+def interact(draw: Callable[..., Figure | Axes], **controls: ipywidgets.ValueWidget) -> Still:
+    """Show the axes or figure that `draw(**values)` returns, and redraw when a control moves.
 
     >>> from ttskit.display import plots
     >>> interact(lambda n: plots.lengths(range(n)), n=ipywidgets.IntSlider(50, min=2))
@@ -98,7 +100,7 @@ def interact(draw: Callable[..., Any], **controls: Any) -> Still:
     return Still(ipywidgets.VBox([row, problem, image]), image)
 
 
-def png(picture: Any) -> bytes:
+def png(picture: Figure | Axes) -> bytes:
     """Render a figure, or the figure of some axes, and keep the notebook from showing it too."""
     file = io.BytesIO()
     picture.figure.savefig(file, format="png", dpi=100, facecolor="white")

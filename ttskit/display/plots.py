@@ -102,7 +102,7 @@ class _Lanes(Formatter):
 def batch(batch: Mapping[str, Any], field: str = "mel", *, ax: Axes | None = None) -> Axes:
     """Draw a padded field `(B, T)` or `(B, T, C)`, one strip a row, with its padding in grey.
 
-    A packed field is one strip, parted into its items. Without a mel, the main field is drawn.
+    A packed field is one strip, divided into its items. Without a mel, the main field is drawn.
     """
     field = frame_field(batch) or field if field == "mel" else field
     values = np.atleast_3d(batch[field].detach().cpu().float().numpy())
@@ -162,7 +162,7 @@ def plan(batches: Iterable[Sequence[int]], frames: ArrayLike, *, ax: Axes | None
     blocks = [np.sort(frames[list(indices)])[::-1] for indices in batches]
     padding = 1 - sum(b.sum() for b in blocks) / sum(len(b) * b[0] for b in blocks)
     shown = blocks[: 1 + np.searchsorted(np.cumsum([len(b) for b in blocks]), 400)]
-    padded = np.concatenate([[b[0]] * len(b) + [0] for b in shown])  # the 0 parts two batches
+    padded = np.concatenate([[b[0]] * len(b) + [0] for b in shown])  # 0 separates two batches
     ax.stairs(padded, fill=True, color=_GREY)
     ax.stairs(np.concatenate([[*b, 0] for b in shown]), fill=True, color=_BLUE)
     which = "batches in order" if len(shown) == len(blocks) else f"the first {len(shown)} batches"
