@@ -22,12 +22,13 @@ def frame_power(wave: np.ndarray, rate: int) -> tuple[np.ndarray, int]:
     A frame that is over 6 dB above the median of the five around it is a click, and gets that
     median instead.
     """
-    frames = _frames(wave, rate)
-    centred = frames - frames.mean(axis=1, keepdims=True)
-    power = np.einsum("ij,ij->i", centred, centred).astype(float) / frames.shape[1]
+    hop = (frames := _frames(wave, rate)).shape[1]
+    offset = (np.einsum("ij->i", frames).astype(float) / hop) ** 2  # einsum is the quickest sum
+    power = np.einsum("ij,ij->i", frames, frames).astype(float) / hop - offset
+    power[power < 1e-5 * offset] = 0  # float32's rounding error
     padded = np.concatenate([[0, 0], power, [0, 0]])
     median = np.sort([padded[i : i + len(power)] for i in range(5)], axis=0)[2]
-    return np.where(power > 4 * median, median, power), frames.shape[1]
+    return np.where(power > 4 * median, median, power), hop
 
 
 def speech_frames(power: np.ndarray, range_db: float = SPEECH_DB) -> np.ndarray:

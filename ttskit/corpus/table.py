@@ -220,8 +220,7 @@ class Utterances(Selectable):
                 declared = self._table["seconds"].to_numpy()
                 seconds = np.where(np.isnan(declared), seconds, declared)
             rows = np.flatnonzero(np.isnan(seconds))
-            sizes = self[rows]._read_headers()
-            seconds[rows] = [samples / rate for samples, rate, _ in sizes] - start[rows]
+            seconds[rows] = [h.samples / h.rate for h in self[rows]._read_headers()] - start[rows]
             self._seconds = seconds
         return self._seconds
 
