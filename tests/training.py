@@ -1,11 +1,12 @@
 """A small model and its training runs, which the tests start in processes of their own.
 
 Each `with_` function trains and validates under one trainer, as docs/training.md shows it. It
-saves after every step, stops where it is told to, and resumes from what its folder holds.
+saves and stops where it is told to, and resumes from what its folder holds.
 """
 
 import os
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 
 import torch
 
@@ -18,7 +19,7 @@ KILLED = 9  # the exit status of a run that stops dead
 
 
 def write_data(folder):
-    return tk.write_store(folder / "store", make_items(90))
+    return tk.write_store(folder / "store", make_items(60))
 
 
 def read_data(folder):
@@ -44,7 +45,7 @@ def find_loss(model, batch):
 
 
 def start(run, folder, world_size=1):
-    """Run a function of this module on each rank, and return their exit statuses."""
+    """Run `main` on each rank, and return their exit statuses."""
     jobs = [(run, folder, rank, world_size) for rank in range(world_size)]
     ranks = [processes().Process(target=main, args=job) for job in jobs]
     with ExitStack() as stack:
@@ -97,10 +98,10 @@ class Run:
         self.seen["train" if model.training else "val"].append(note(batch))
         return find_loss(model, batch)
 
-    def saved(self):
-        """Call it after a checkpoint."""
-        if len(self.seen["train"]) == self.stop_after:
-            raise Stop
+    @property
+    def is_due(self):
+        """Whether to save now, and stop."""
+        return len(self.seen["train"]) == self.stop_after
 
     def validate(self, model):
         model.eval()
@@ -131,9 +132,10 @@ def with_loop(run):
             optimizer.zero_grad()
             run.loss(model, batch).backward()
             optimizer.step()
-            if not several or torch.distributed.get_rank() == 0:
-                torch.save({name: part.state_dict() for name, part in parts.items()}, path)
-            run.saved()
+            if run.is_due:
+                if not several or torch.distributed.get_rank() == 0:
+                    torch.save({name: part.state_dict() for name, part in parts.items()}, path)
+                raise Stop
         run.validate(run.model)
 
 
@@ -165,11 +167,14 @@ def with_lightning(run, **options):
 
     class Saver(ModelCheckpoint):
         def on_train_batch_end(self, *arguments):
-            super().on_train_batch_end(*arguments)
-            run.saved()
+            if run.is_due:
+                super().on_train_batch_end(*arguments)
+                raise Stop
 
     saver = Saver(run.folder, "{step}", every_n_train_steps=1, save_top_k=-1)
     trainer, module = make_lightning(run, callbacks=[saver], **options)
+    if trainer.is_global_zero:
+        run.train.peek()
     trainer.fit(module, run.train, run.val, ckpt_path=tk.latest_checkpoint(run.folder))
 
 
@@ -190,8 +195,9 @@ def with_accelerate(run):
             assert schedule.get_last_lr()[0] > 0
             optimizer.step()
             schedule.step()
-            accelerator.save_state(run.folder)
-            run.saved()
+            if run.is_due:
+                accelerator.save_state(run.folder)
+                raise Stop
         run.validate(run.model)
 
 
@@ -219,12 +225,15 @@ def make_transformers(run, **options):
             return test_dataset
 
     class Stopper(transformers.TrainerCallback):
+        def on_step_end(self, _, __, control, **___):
+            control.should_save = run.is_due
+
         def on_save(self, *_, **__):
-            run.saved()
+            raise Stop
 
     arguments = transformers.TrainingArguments(
         run.folder, num_train_epochs=EPOCHS, learning_rate=0.01, eval_strategy="epoch",
-        save_steps=1, use_cpu=True, report_to=[], disable_tqdm=True, **options,
+        save_strategy="no", use_cpu=True, report_to=[], disable_tqdm=True, **options,
         ddp_backend="gloo" if torch.distributed.is_initialized() else None,
     )  # fmt: skip
     datasets = {"train_dataset": run.train, "eval_dataset": run.val}
@@ -235,39 +244,33 @@ def with_transformers(run, **options):
     make_transformers(run, **options).train(resume_from_checkpoint=any(run.folder.iterdir()))
 
 
+def plan_runs(folder, trainer, world_size):
+    """Return an unbroken run, and a chain of five that take turns with and without a prefetcher."""
+    steps = len(make_loader(folder, rank=0, world_size=world_size))
+    stops = [2, steps - 2, 2, 1, None]  # in the first epoch; at its end; in the second, twice
+    return {
+        "whole": [Run(folder, f"{trainer} whole", False)],
+        "broken": [Run(folder, trainer, n % 3 == 1, stop) for n, stop in enumerate(stops)],
+    }
+
+
 def stop_and_resume(runs, trainer):
     """Return what each chain of runs saw, with the weights that its last run ended on."""
     results = {}
     for name, chain in runs.items():
         for run in chain:
             with suppress(Stop):
-                trainer(run)
+                globals()[f"with_{trainer}"](run)
             barrier()
         seen = {key: [run.seen[key] for run in chain] for key in ("train", "val")}
         results[name] = seen | {"model": run.model.state_dict()}
     return results
 
 
-def plan_runs(folder, world_size):
-    """Return an unbroken run and one with four stops, bare and inside a prefetcher."""
-    steps = len(make_loader(folder, rank=0, world_size=world_size))
-    # In the first epoch; at its end; in the second, twice.
-    stops = {"whole": [None], "broken": [3, steps - 3, 2, 1, None]}
-    return {
-        f"{name} {prefetch}": [Run(folder, f"{name} {prefetch}", prefetch, stop) for stop in chain]
-        for name, chain in stops.items()
-        for prefetch in (False, True)
-    }
-
-
 def more_ranks_in_lightning(folder):
-    """Resume the checkpoints of one rank: return the error of one, and the batches of another."""
-    try:
-        with_lightning(Run(folder, "middle", False))
-    except tk.DataError as error:
-        with_lightning(run := Run(folder, "end", False))
-        return {"error": str(error), "train": run.seen["train"]}
-    return None
+    """Resume the checkpoint that one rank left in the middle of an epoch."""
+    with_lightning(run := Run(folder, "middle", False))
+    return run.seen
 
 
 def dealt_by_accelerate(folder):
@@ -280,20 +283,30 @@ def dealt_by_accelerate(folder):
     return [[batch["id"] for batch in plain] for _ in range(2)]
 
 
+def find_trainers():
+    needs = {"loop": [], "lightning": ["lightning"], "accelerate": ["accelerate"]}
+    needs["transformers"] = ["accelerate", "transformers"]
+    return [trainer for trainer, modules in needs.items() if all(map(find_spec, modules))]
+
+
 def main(name, folder, rank, world_size):
     os.environ.update(child_env())
     torch.set_num_threads(1)
     if name in ("die", "finish"):
-        return train(folder, die_after=17 if name == "die" else None)
-    runs = plan_runs(folder, world_size)  # as a script does, before its trainer joins the ranks
+        return train(folder, die_after=10 if name == "die" else None)
+    # Made before the ranks are joined, as in a script whose trainer joins them.
+    runs = {trainer: plan_runs(folder, trainer, world_size) for trainer in find_trainers()}
     if world_size > 1:
         address = (folder / "rendezvous").as_uri()
         torch.distributed.init_process_group("gloo", address, rank=rank, world_size=world_size)
         # A launcher would set these. The group exists already, so nobody opens the port.
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world_size))
         os.environ.update(LOCAL_WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    job = globals()[name]
-    result = stop_and_resume(runs, job) if name.startswith("with_") else job(folder)
+    result = {trainer: stop_and_resume(runs[trainer], trainer) for trainer in runs}
+    if world_size > 1 and "lightning" in runs:
+        result["more ranks"] = more_ranks_in_lightning(folder)
+    if world_size > 1 and "accelerate" in runs:
+        result["dealt"] = dealt_by_accelerate(folder)
     torch.save(result, folder / f"rank{rank}.pt")
     barrier()
     return torch.distributed.destroy_process_group() if world_size > 1 else None

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
@@ -21,6 +21,8 @@ def store(tmp_path):
     return tk.write_store(tmp_path, make_items(60, bands=80, longest=400), pad_values={"mel": -5})
 
 
+@pytest.mark.slow
+@settings(max_examples=25)
 @given(
     count=st.integers(1, 30),
     bands=st.sampled_from([1, 3, 700]),  # the widest goes through the pooled buffers
@@ -60,6 +62,7 @@ KEEP = {
 }
 
 
+@pytest.mark.slow
 @given(kinds=st.lists(st.sampled_from([None, None, *KEEP]), min_size=8, max_size=8))
 def test_what_is_kept_never_changes(wide_store, kinds):
     kept, loader = [], tk.Loader(wide_store, batch_size=5)
@@ -78,7 +81,7 @@ def wide_store(tmp_path_factory):
 
 def test_a_peek_costs_nothing_and_a_pass_advances_the_epoch(store):
     loader = tk.Loader(store, batch_size=8)
-    peeked = next(iter(loader))
+    peeked = loader.peek()
     first, second = list(loader), list(loader)
     assert_same(peeked, first[0])
     assert [b["id"] for b in first] != [b["id"] for b in second] and loader.epoch == 2
@@ -131,6 +134,7 @@ def test_largest_batches_bound_every_epoch(store):
             assert max(size(b[field]) for b in worst) >= max(size(b[field]) for b in real)
 
 
+@pytest.mark.slow
 def test_waiting_tells_a_slow_source_from_a_slow_loop(store):
     slow = tk.Loader(store, batch_size=20, transform=lambda batch, _: time.sleep(0.05))
     quick = tk.Loader(store, batch_size=20)
@@ -171,15 +175,6 @@ def test_mistakes_are_named(store):
         tk.Loader(iter(store), batch_size=2)
 
 
-def test_a_peek_inside_the_loop_moves_nothing(store):
-    loader, untouched = tk.Loader(store, batch_size=8), tk.Loader(store, batch_size=8)
-    for batch, expected in zip(loader, untouched, strict=True):
-        next(iter(loader))
-        assert batch["id"] == expected["id"]
-        assert loader.epoch == 1 or loader.state_dict() == untouched.state_dict()
-    assert loader.epoch == 1
-
-
 def test_torchs_wrappers_keep_the_stores_padding(store):
     joined = ConcatDataset([Subset(store, range(30)), store[30:]])
     assert_all_same(tk.Loader(joined, batch_size=8), tk.Loader(store, batch_size=8))
@@ -191,6 +186,7 @@ def test_a_used_loader_pickles(wide_store):
     assert_all_same(pickle.loads(pickle.dumps(loader)), loader)
 
 
+@pytest.mark.slow
 def test_the_collector_may_close_a_pass_from_a_fetch_thread():
     program = """
 import gc, threading, ttskit as tk

@@ -1,251 +1,218 @@
-"""Loaders, prefetchers and streams against a small model of what they promise."""
+"""Loaders, samplers, prefetchers and streams against a plain model of what they promise."""
 
 import itertools
 import json
 import sys
-import tempfile
 import threading
 import warnings
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 from torch.utils.data import DataLoader
 
 import ttskit as tk
 from tests.toys import make_items
 
 ITEMS = make_items(24)
-EVERY_ID = sorted(item["id"] for item in ITEMS)
+LENGTHS = [len(item["mel"]) for item in ITEMS]
+
+
+@dataclass
+class Model:
+    """All batches of all epochs stand in one list, and a position is an index into it."""
+
+    steps: int  # in an epoch
+    restarts: bool
+    at: int = 0
+    loaded: bool = False
+
+    def next_pass(self):
+        top = self.at - self.at % self.steps
+        return range(top if self.restarts and not self.loaded else self.at, top + self.steps)
+
+    def set_epoch(self, epoch):
+        if not self.loaded or epoch > self.at // self.steps:
+            self.at, self.loaded = epoch * self.steps, False
 
 
 def wrap(source, layers):
     return wrap(tk.Prefetcher(source, device="cpu", depth=3), layers - 1) if layers else source
 
 
-@dataclass(eq=False)
-class Pass:
-    iterators: list  # one a rank
-    start: tuple  # the epoch, and the ids seen in it before
-    seen: list
-    counts: bool = True  # until the position is set by hand
+def plain_loader(sampler, **options):
+    return DataLoader(ITEMS, batch_sampler=sampler, collate_fn=tk.collate, **options)
 
 
-class Loaders(RuleBasedStateMachine):
-    """The model: a position is an epoch and the ids seen in it. A pass starts at `start`, and
-    `now` follows the pass that last handed out a batch."""
+@pytest.fixture(scope="module")
+def makers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("positions")
+    (folder / "text.txt").write_text("\n".join("x" * (1 + n % 5) for n in range(23)), "utf-8")
+    prompted = tk.SpeechLMDataset(tk.write_store(folder / "store", ITEMS), prompt_by="speaker_id")
 
-    def make(self, world_size, layers):
-        options = {"max_frames": 130, "world_size": world_size, "uneven": "allow"}
-        return [wrap(self.loader(rank=rank, **options), layers) for rank in range(world_size)]
+    def sampler():
+        return tk.BucketSampler(LENGTHS, max_frames=130)
 
-    def loader(self, **options):
-        return tk.Loader(ITEMS, workers=self.workers, **options)
+    def stream():
+        return tk.TextStream(folder / "text.txt", "bytes", max_tokens=12, buffer=5)
 
-    @initialize(layers=st.integers(0, 2), workers=st.integers(0, 2))
-    def begin(self, layers, workers):
-        self.layers, self.workers, self.passes, self.steps = layers, workers, [], {}
-        self.ranks = self.make(1, layers)
-        self.move(0, [])
-        self.save()
-
-    def move(self, epoch, seen):
-        self.start = self.now = epoch, seen
-        for each in self.passes:
-            each.counts = False
-
-    def rest_of(self, state):
-        """Return the epoch of a state, and the ids that a new loader then yields."""
-        [loader] = self.make(1, 0)
-        loader.load_state_dict(state)
-        return loader.epoch, [name for batch in loader for name in batch["id"]]
-
-    def check(self, batch, epoch):
-        assert batch["mel"].shape[0] * batch["mel"].shape[1] <= 130
-
-    def step(self, this):
-        (epoch, before), ids = this.start, []
-        for iterator in this.iterators:
-            self.check(batch := next(iterator), epoch)
-            ids += batch["id"]
-        assert not set(ids) & {*before, *this.seen}
-        key = epoch, tuple(before), tuple(this.seen), len(this.iterators)
-        assert self.steps.setdefault(key, ids) == ids  # the same place gives the same batch
-        this.seen = this.seen + ids
-        done = len(before + this.seen) == len(ITEMS)
-        if this.counts:
-            self.start = (epoch + 1, []) if done else this.start
-            self.now = self.start if done else (epoch, before + this.seen)
-        return done
-
-    def open(self):
-        return Pass([iter(rank) for rank in self.ranks], self.start, [])
-
-    @precondition(lambda self: len(self.passes) < 3)
-    @rule(steps=st.integers(2, 4))
-    def nest(self, steps):
-        self.passes.append(self.open())
-        self.next(-1, steps)
-
-    @precondition(lambda self: self.passes)
-    @rule(which=st.integers(0, 2), steps=st.integers(1, 4))
-    def next(self, which, steps):
-        this = self.passes[which % len(self.passes)]
-        if any(self.step(this) for _ in range(steps)):
-            assert not any(list(iterator) for iterator in this.iterators)
-            self.passes.remove(this)
-
-    @precondition(lambda self: self.passes)
-    @rule(which=st.integers(0, 2))
-    def abandon(self, which):
-        for iterator in self.passes.pop(which % len(self.passes)).iterators:
-            iterator.close()
-
-    @rule()
-    def peek(self):
-        before, this = (self.start, self.now), self.open()
-        self.step(this)
-        for iterator in this.iterators:
-            iterator.close()
-        if any(each.counts for each in self.passes):  # inside a loop, it moves nothing
-            self.start, self.now = before
-
-    @rule()
-    def whole_pass(self):
-        self.passes.append(self.open())
-        self.next(-1, len(ITEMS))
-
-    @rule(epoch=st.integers(0, 2))
-    def set_epoch(self, epoch):
-        for rank in self.ranks:
-            rank.set_epoch(epoch)
-        if epoch != self.start[0]:
-            self.move(epoch, [])
-
-    @rule()
-    def save(self):
-        self.saved = json.dumps(self.ranks[0].state_dict()), self.now
-
-    @rule(world_size=st.sampled_from([None, 1, 2, 3]))
-    def load(self, world_size):
-        """Load in place, or into new loaders on some number of ranks."""
-        state, position = self.saved
-        if (len(ITEMS) - len(position[1])) < 3 * (world_size or len(self.ranks)) ** 2:
-            world_size = 1  # too few items may be left for equal steps
-        if world_size:
-            self.ranks = self.make(world_size, self.layers)
-        for rank in self.ranks:
-            rank.load_state_dict(json.loads(state))
-        self.move(*position)
-
-    @invariant()
-    def the_state_holds_exactly_the_unseen_items(self):
-        states = [rank.state_dict() for rank in self.ranks]
-        epoch, rest = self.rest_of(states[0])
-        assert (epoch, sorted(rest + self.now[1])) == (self.now[0], EVERY_ID)
-        assert states == states[:1] * len(states)
+    few = [{"id": item["id"], "mel": item["mel"]} for item in ITEMS]
+    return {
+        "loader": lambda: tk.Loader(few, max_frames=130, workers=0),
+        "one of two ranks": lambda: tk.Loader(few, max_frames=130, rank=1, world_size=2),
+        "prompts": lambda: tk.Loader(prompted, max_frames=450, pack=True, workers=2),
+        "prefetched": lambda: wrap(tk.Loader(few, max_frames=130), 2),
+        "unshuffled": lambda: tk.Loader(few, max_frames=130, shuffle=False),
+        "sampler": sampler,
+        "DataLoader": lambda: wrap(plain_loader(sampler()), 1),
+        "stream": stream,
+        "stream in a DataLoader": lambda: wrap(DataLoader(stream(), batch_size=None), 1),
+    }
 
 
-class PackedPrompts(Loaders):
-    """The same model, where each batch must also hold the prompts of its pass's epoch."""
-
-    data = None  # from the test
-
-    def loader(self, **options):
-        return tk.Loader(
-            self.data, workers=self.workers, pack=True, **options | {"max_frames": 450}
-        )
-
-    def check(self, batch, epoch):
-        self.data.set_epoch(epoch)
-        items = [self.data[int(name[1:])] for name in batch["id"]]
-        self.data.set_epoch(99)  # a loader must not go by this
-        assert batch["prompt_id"] == [item["prompt_id"] for item in items]
-        assert batch["tokens"].tolist() == [[x for item in items for x in item["tokens"]]]
-        assert batch["tokens"].numel() <= 450
+def name(batch):
+    return batch if isinstance(batch, list) else (batch["id"], batch.get("prompt_id"))
 
 
-def test_packed_loaders_with_prompts(tmp_path, monkeypatch):
-    data = tk.SpeechLMDataset(tk.write_store(tmp_path, ITEMS), prompt_by="speaker_id")
-    monkeypatch.setattr(PackedPrompts, "data", data)
-    quick = settings(stateful_step_count=20, max_examples=20)
-    run_state_machine_as_test(PackedPrompts, settings=quick)
+KINDS = ["loader", "one of two ranks", "prompts", "prefetched", "unshuffled", "sampler"]
+KINDS += ["DataLoader", "stream", "stream in a DataLoader"]
+ACTIONS = st.sampled_from(["take", "take", "peek", "set_epoch", "save", "load", "load anew"])
 
 
-class Streams(RuleBasedStateMachine):
-    """The model: a position is a count of batches, and follows the pass that last gave one."""
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=15)
+@given(history=st.lists(st.tuples(ACTIONS, st.integers(0, 4)), min_size=6, max_size=12))
+def test_any_history_gives_the_batches_of_the_model(makers, kind, history):
+    make, endless = makers[kind], "stream" in kind
+    live, untouched = make(), make()
+    model = Model(999 if endless else len(live), kind in ("unshuffled", "sampler", "DataLoader"))
+    source, known = (name(batch) for _ in itertools.count() for batch in untouched), []
 
-    @initialize(layers=st.integers(0, 2), world_size=st.integers(1, 2))
-    def begin(self, layers, world_size):
-        self.folder = tempfile.TemporaryDirectory()
-        self.path, self.layers = Path(self.folder.name, "text.txt"), layers
-        self.path.write_text("\n".join("x" * (1 + n % 5) for n in range(23)), encoding="utf-8")
-        self.ranks = {"rank": world_size - 1, "world_size": world_size}
-        self.expected = [batch["id"] for batch in islice(self.make(**self.ranks), 200)]
-        self.stream, self.now, self.passes = self.make(**self.ranks), 0, []
-        self.outer = wrap(self.stream, layers)
-        self.save()
+    def batch_at(index):
+        known.extend(islice(source, max(index + 1 - len(known), 0)))
+        return known[index]
 
-    def teardown(self):
-        self.passes = None
-        if hasattr(self, "folder"):
-            self.folder.cleanup()
-
-    def make(self, **ranks):
-        return tk.TextStream(self.path, "bytes", max_tokens=12, buffer=5, **ranks)
-
-    @rule(steps=st.integers(1, 4), anew=st.booleans(), keep=st.booleans())
-    def nest_or_peek(self, steps, anew, keep):
-        self.passes.append([iter(wrap(self.stream, self.layers) if anew else self.outer), self.now])
-        self.next(-1, steps)
-        if not keep:
-            self.abandon(-1)
-
-    @precondition(lambda self: self.passes)
-    @rule(which=st.integers(0, 2), steps=st.integers(1, 4))
-    def next(self, which, steps):
-        iterator, at = this = self.passes[which % len(self.passes)]
-        assert [batch["id"] for batch in islice(iterator, steps)] == self.expected[at : at + steps]
-        self.now = this[1] = at + steps
-
-    @precondition(lambda self: self.passes)
-    @rule(which=st.integers(0, 2))
-    def abandon(self, which):
-        self.passes.pop(which % len(self.passes))[0].close()
-
-    @rule()
-    def save(self):
-        self.saved = self.outer.state_dict(), self.now
-
-    @rule()
-    def load(self):
-        self.outer.load_state_dict(self.saved[0])
-        self.now = self.saved[1]
-
-    @rule()
-    def another_world_size_is_refused(self):
-        with pytest.raises(tk.DataError, match="world_size"):
-            wrap(self.make(rank=0, world_size=3), self.layers).load_state_dict(self.saved[0])
-
-    @invariant()
-    def the_state_resumes_with_the_next_batch(self):
-        (resumed := self.make(**self.ranks)).load_state_dict(self.outer.state_dict())
-        assert next(iter(resumed))["id"] == self.expected[self.now]
+    saved = live.state_dict(), 0
+    for action, number in history:
+        if action == "take":
+            indices = model.next_pass()[: number + 1]
+            assert list(map(name, islice(live, number + 1))) == list(map(batch_at, indices))
+            model.at, model.loaded = indices[-1] + 1, False
+        elif action == "peek" and "DataLoader" not in kind:
+            assert name(live.peek()) == batch_at(model.next_pass()[0])
+        elif action == "set_epoch" and not endless:
+            live.set_epoch(number)
+            model.set_epoch(number)
+        elif action == "save":
+            saved = json.loads(json.dumps(live.state_dict())), model.at
+        elif "load" in action:
+            live = make() if "anew" in action else live
+            live.load_state_dict(saved[0])
+            model.at, model.loaded = saved[1], True
+        assert endless or live.epoch == model.at // model.steps
+    (restored := make()).load_state_dict(live.state_dict())
+    assert name(next(iter(restored))) == batch_at(model.at)
 
 
-TestLoaders, TestStreams = Loaders.TestCase, Streams.TestCase
-TestLoaders.settings = TestStreams.settings = settings(stateful_step_count=20, max_examples=40)
+def ids(batches):
+    return [batch["id"] for batch in batches]
+
+
+def twenty_batches(**options):
+    return tk.Loader(ITEMS[:20], batch_size=1, **options)
+
+
+def test_short_passes_walk_through_the_epochs():
+    cut, whole = twenty_batches(), twenty_batches()
+    assert [x for _ in range(10) for x in ids(islice(cut, 4))] == ids(whole) + ids(whole)
+    assert cut.epoch == 2
+
+
+def test_the_live_loader_agrees_with_its_state_after_one_batch():
+    live, restored = twenty_batches(), twenty_batches()
+    next(iter(live))
+    restored.load_state_dict(live.state_dict())
+    assert (rest := ids(live)) == ids(restored) and len(rest) == 19
+
+
+def test_zip_with_a_shorter_loader_walks_through_the_longer():
+    short, long = tk.Loader(ITEMS[:5], batch_size=1), twenty_batches()
+    seen = [batch["id"] for _ in range(4) for _, batch in zip(short, long)]
+    assert seen == ids(twenty_batches()) and (short.epoch, long.epoch) == (4, 1)
+    first, second = twenty_batches(), twenty_batches()  # zip never exhausts the second
+    assert len(list(zip(first, second))) == 20 and (first.epoch, second.epoch) == (1, 1)
+
+
+def test_a_peek_on_one_rank_keeps_the_ranks_in_step():
+    ranks = [twenty_batches(rank=rank, world_size=2) for rank in range(2)]
+    peeked = ranks[0].peek()["id"]
+    assert ranks[0].state_dict() == ranks[1].state_dict()
+    first, second = map(ids, ranks)
+    assert first[0] == peeked and len(first) == len(second) == 10
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_peek_inside_the_loop_gives_its_next_batch(shuffle):
+    loader = twenty_batches(shuffle=shuffle)
+    seen, peeked = zip(*[(batch["id"], loader.peek()["id"]) for batch in loader])
+    assert len(seen) == 20 and list(peeked) == [*seen[1:], ids(loader)[0]]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_overtaken_iterator_raises_and_names_peek(makers, kind):
+    older = iter(source := makers[kind]())
+    next(older)
+    next(iter(source))
+    state = source.state_dict()
+    with pytest.raises(RuntimeError, match=r"another loop.*peek\(\)"):
+        next(older)
+    assert source.state_dict() == state
+
+
+def test_a_batch_that_failed_is_made_again():
+    failures = [KeyError()]
+
+    def fail_once(batch, _):
+        if batch["id"] == expected[3] and failures:
+            raise failures.pop()
+        return batch
+
+    expected, loader, seen = ids(twenty_batches()), twenty_batches(transform=fail_once), []
+    with pytest.raises(KeyError):
+        seen.extend(batch["id"] for batch in loader)
+    assert seen + ids(loader) == expected
+
+
+def test_epochs_that_are_cut_short_by_set_epoch_resume():
+    def run(loader, epochs):
+        return [loader.set_epoch(epoch) or ids(islice(loader, 4)) for epoch in epochs]
+
+    first, resumed = twenty_batches(), twenty_batches()
+    run(first, [0])
+    resumed.load_state_dict(first.state_dict())
+    assert run(resumed, [1, 2]) == run(first, [1, 2])
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_sampler_under_a_prefetcher_counts_what_was_handed_out(workers):
+    sampler, restored = (tk.BucketSampler(LENGTHS[:20], batch_size=2) for _ in range(2))
+    batches = iter(tk.Prefetcher(plain_loader(sampler, num_workers=workers), depth=4))
+    for step in range(1, 9):
+        next(batches)
+        threading.Event().wait(0.005)  # for the thread to run ahead
+        assert (sampler.epoch, sampler.state_dict()["taken"]) == (0, [[1, step]])
+    restored.load_state_dict(sampler.state_dict())
+    assert ids(plain_loader(restored)) == ids(batches) and sampler.epoch == 1
+
+
+def test_a_rank_with_no_batch_still_ends_its_epoch():
+    sampler = tk.BucketSampler([5], batch_size=1, rank=1, world_size=2, uneven="allow")
+    assert list(wrap(plain_loader(sampler), 1)) == [] and sampler.epoch == 1
+    with pytest.raises(tk.DataError, match="Rank 1 has no batch"):
+        sampler.peek()
 
 
 @pytest.fixture
@@ -263,9 +230,8 @@ def test_new_prefetchers_go_on_in_a_stream(stream):
 
 
 @pytest.mark.parametrize("layers", [1, 2])
-@pytest.mark.parametrize("form", [iter, lambda stream: DataLoader(stream, batch_size=None)])
-def test_a_prefetcher_keeps_what_it_read_ahead_of_any_stream(stream, form, layers):
-    prefetcher = wrap(form(stream), layers)
+def test_a_prefetcher_keeps_what_it_read_ahead_of_an_iterator(stream, layers):
+    prefetcher = wrap(iter(stream), layers)
     held = iter(prefetcher)
     found = [*lines(held, 2), *lines(prefetcher, 3), *lines(held, 1), *lines(prefetcher, 6)]
     assert found == list(range(1, 13))
@@ -280,25 +246,6 @@ def test_a_prefetcher_keeps_it_through_an_interrupt():
     assert seen == [0, 1, 2]
 
 
-@pytest.mark.parametrize("form", ["loader", "sampler", "dataloader"])
-def test_leaving_a_prefetcher_near_the_end_keeps_the_epoch(form):
-    loader = tk.Loader(ITEMS[:20], batch_size=2)
-    plain = DataLoader(ITEMS, batch_sampler=loader.sampler, collate_fn=tk.collate)
-    source = {"loader": loader, "sampler": loader.sampler, "dataloader": plain}[form]
-    for step, _ in enumerate(tk.Prefetcher(source, depth=4), 1):
-        if step == 8:
-            threading.Event().wait(0.1)  # for the thread to reach the end
-            break
-    assert (loader.epoch, loader.state_dict()["taken"]) == (0, [[1, 8]])
-
-
-def test_a_whole_pass_inside_a_step_does_not_end_the_epoch():
-    loader = tk.Loader(ITEMS[:20], batch_size=2)
-    for step, _ in enumerate(islice(loader, 6), 1):
-        assert step != 4 or len(list(loader)) == 10
-    assert (loader.state_dict()["epoch"], loader.state_dict()["taken"]) == (0, [[1, 6]])
-
-
 def test_a_subclass_keeps_its_own_iteration_in_a_prefetcher():
     class Ids(tk.Loader):
         def __iter__(self):
@@ -307,6 +254,7 @@ def test_a_subclass_keeps_its_own_iteration_in_a_prefetcher():
     assert list(tk.Prefetcher(Ids(ITEMS[:2], batch_size=2, shuffle=False))) == [["ü0", "ü1"]]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forked workers inherit the warning filter")
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_stream_says_that_dataloader_workers_cannot_go_on(stream, persistent):

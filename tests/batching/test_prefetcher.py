@@ -93,6 +93,7 @@ def test_an_interrupt_leaves_no_thread(while_waiting):
     assert not kit_threads()
 
 
+@pytest.mark.slow
 def test_python_exits_cleanly_with_an_iterator_held():
     program = (
         "import torch, ttskit\n"

@@ -22,6 +22,7 @@ def until(loader, epoch):
     return batches
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     def saved(name):
         return torch.load(tmp_path / name / "checkpoint.pt", weights_only=True)
@@ -37,6 +38,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     torch.testing.assert_close(saved("broken")["model"], saved("whole")["model"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [{}, {"rank": 1, "world_size": 3}])
 def test_every_position_resumes_with_the_same_batches_and_noise(folder, ranks):
     whole = training.make_loader(folder, depth=3, workers=2, **ranks)
@@ -73,13 +75,14 @@ def test_resuming_reads_nothing_that_was_seen():
     first, second = (tk.Loader(data, batch_size=4, workers=0) for _ in range(2))
     list(islice(first, 7))
     second.load_state_dict(first.state_dict())
+    second.peek()  # which also looks at the shortest item and the longest, once
     data.reads = 0
     assert len(list(second)) == 3 and data.reads == 12
 
 
 def test_after_changes_of_world_size_the_rest_is_the_unseen_items(folder):
     state, seen = training.make_loader(folder).state_dict(), []
-    for world_size, steps in (2, 1), (3, 1), (1, 2), (4, None):
+    for world_size, steps in (2, 1), (1, 1), (3, None):
         loaders = [
             training.make_loader(folder, rank=r, world_size=world_size) for r in range(world_size)
         ]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ttskit as tk
 from ttskit.batching import planning
-from ttskit.batching.samplers import TooLong, worst_batches
+from ttskit.batching.samplers import TooLong
 
 
 def spread(count, seed=0):
@@ -94,6 +94,7 @@ def take(sampler, steps):
     return list(itertools.islice(sampler, steps))
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(cases())
 def test_every_epoch_keeps_the_caps_the_items_and_the_length(case):
@@ -107,6 +108,7 @@ def test_every_epoch_keeps_the_caps_the_items_and_the_length(case):
         assert order == list(range(len(case["frames"])))
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(cases(weighted=True))
 def test_weighted_counts_are_the_expected_ones_rounded(case):
@@ -129,6 +131,7 @@ def test_the_fewest_batches_are_enough_however_the_noise_falls(case):
         assert_within_caps(case, [order[start:stop] for start, stop in spans])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*repeating")
 @given(any_case, worlds)
 def test_ranks_make_equal_steps_and_repeat_only_what_they_must(case, world_size):
@@ -175,13 +178,14 @@ def test_any_ranks_state_resumes_any_rank_at_any_step(case, world_size, position
     done = position % (2 * len(whole) + 1)
     take(itertools.chain(saver, saver), done)
     resumed.load_state_dict(json.loads(json.dumps(saver.state_dict())))
-    take(resumed, 1 if (done + 1) % len(whole) else 0)  # a peek, unless it would end the epoch
+    assert resumed.peek() == expected[done]
     rest = []
     while resumed.epoch < 3:
         rest += resumed
     assert rest == expected[done:]
 
 
+@pytest.mark.slow
 @given(any_case, st.lists(st.tuples(worlds, st.integers(0, 3)), min_size=1, max_size=4))
 def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
     alone = tk.BucketSampler(**case)
@@ -190,8 +194,7 @@ def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
         samplers = ranks(case, world_size, uneven="allow")
         for sampler in samplers:
             sampler.load_state_dict(state)
-            places += [place for place, _ in sampler._remaining(sampler._position)[:steps]]
-            sampler.load_state_dict(state)
+            places += [job[1] for _, job in take(sampler._plan.steps(sampler._cursor.at), steps)]
             seen += take(sampler, steps)
         if (state := samplers[0].state_dict())["epoch"]:
             break
@@ -203,17 +206,18 @@ def test_changes_of_world_size_leave_exactly_the_unseen_items(case, stages):
 @given(st.one_of(cases(pack=True), cases(weighted=True, pack=True)))
 def test_the_largest_packed_batches_fit_the_caps_and_bound_the_epoch(case):
     sampler = tk.BucketSampler(**case)
-    assert_within_caps(case, worst_batches(sampler))
-    bound = np.max([padded(case, batch) for batch in worst_batches(sampler)], axis=0)
+    assert_within_caps(case, sampler._worst_batches())
+    bound = np.max([padded(case, batch) for batch in sampler._worst_batches()], axis=0)
     assert all((padded(case, batch) <= bound).all() for batch in sampler)
     assert all((padded(case, batch) <= bound)[:3].all() for batch in sampler)  # rows and lengths
 
 
+@pytest.mark.slow
 @given(st.one_of(cases(pack=False), cases(weighted=True, pack=False)))
 def test_the_largest_batches_fit_the_caps_and_bound_every_epoch(case):
     sampler = tk.BucketSampler(**case)
-    assert_within_caps(case, worst_batches(sampler))
-    bound = np.max([padded(case, batch) for batch in worst_batches(sampler)], axis=0)
+    assert_within_caps(case, sampler._worst_batches())
+    bound = np.max([padded(case, batch) for batch in sampler._worst_batches()], axis=0)
     assert all((padded(case, batch) <= bound).all() for _ in range(3) for batch in sampler)
 
 
@@ -355,10 +359,10 @@ def test_passes_bring_other_batch_mates_and_the_seed_repeats_them():
 
 def test_epochs_move_by_full_passes_and_set_epoch_alone():
     sampler = tk.BucketSampler(spread(100)[0], batch_size=10)
-    stale = iter(sampler)
-    assert [next(stale)] == take(sampler, 1) and sampler.epoch == 0
+    start = take(sampler, 3)
+    assert take(sampler, 3) == start and sampler.epoch == 0
     zero, one = list(sampler), list(sampler)
-    assert list(stale) == zero[1:] and sampler.state_dict()["taken"] == []
+    assert zero[:3] == start and sampler.state_dict()["taken"] == []
     sampler.sampler.set_epoch(1)
     take(sampler, 4)
     sampler.load_state_dict(sampler.state_dict())
@@ -367,6 +371,7 @@ def test_epochs_move_by_full_passes_and_set_epoch_alone():
     assert not hasattr(sampler, "batch_size")
 
 
+@pytest.mark.slow
 def test_draws_are_unbiased_over_epochs():
     frames, weights = spread(40)[0], np.linspace(0.1, 3, 40)
     sampler = tk.BucketSampler(frames, max_frames=3000, weights=weights)

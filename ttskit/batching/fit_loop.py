@@ -1,59 +1,109 @@
-"""What a loader must know of Lightning's fit loop, which tells it neither of these things.
+"""A Lightning callback that makes a resumed run see the batches of an unbroken one.
 
-The loop holds one batch of an endless loader in hand. And it takes an epoch that `max_steps` or a
-checkpoint cut to be over, so it may skip a loader's state or an epoch's number.
+Lightning adds it to every `Trainer`, through an entry point in pyproject.toml. It does nothing
+unless a training loader is ttskit's. Without it, Lightning 2.6 counts an epoch twice or skips a
+loader's state, depending on the hook in which the checkpoint was saved.
 """
 
 import contextlib
-import traceback
-import warnings
+import importlib
+from itertools import chain
 from typing import Any
 
+from ttskit.batching.cursor import Cursor
+from ttskit.batching.samplers import BucketSampler
 from ttskit.errors import DataError
 
-_MODULES = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
+
+def make_callback(package: str = "lightning.pytorch") -> Any:
+    """Return the callback, as a subclass of that package's `Callback`."""
+    bases = ExactResume, importlib.import_module(package).Callback
+    # Spawned ranks get a pickled trainer, and pickle cannot find a class that is made here.
+    return type("ExactResume", bases, {"__reduce__": lambda _: (make_callback, (package,))})()
 
 
-def find_fit_loop() -> Any:
-    """Return Lightning's fit loop if it is on the call stack, else None."""
-    frames = (f for f, _ in traceback.walk_stack(None) if f.f_globals.get("__name__") in _MODULES)
-    return next((frame.f_locals.get("self") for frame in frames), None)
+def make_standalone_callback() -> Any:
+    """Return the callback for `pytorch_lightning`, which has classes of its own."""
+    return make_callback("pytorch_lightning")
 
 
-def holds_a_batch(loop: Any) -> bool:
-    """Tell whether the loop has fetched a batch that it has not trained on."""
-    return bool(getattr(getattr(loop, "_data_fetcher", None), "batches", None))
+class ExactResume:
+    """Resumes every checkpoint as one of two cases: inside an epoch, or before a new one."""
+
+    _states: list[dict[str, Any]] | None = None  # of the checkpoint, if a new epoch follows it
+
+    def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        states = loop.get("state_dict", {}).get("combined_loader", [])
+        if trainer.state.fn != "fit" or not any("planner" in s or "place" in s for s in states):
+            return
+        epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+        current, total = batches["current"], batches["total"]
+        over = batches["is_last_batch"] and current["processed"] == current["ready"]
+        inside = current["processed"] > 0 and not over
+        epoch = _find_epoch(epochs["current"], states, over)
+        counts = {"ready": epoch + inside, "started": epoch + inside}
+        epochs["current"] = epochs["total"] = counts | {"processed": epoch, "completed": epoch}
+        batches["is_last_batch"] = False
+        for each in current, total:  # a step that raised will be taken again
+            each["ready"] = each["started"] = each["processed"]
+        if not inside:
+            unlogged = total["processed"] - total["completed"]
+            loop["epoch_loop.state_dict"]["_batches_that_stepped"] += unlogged
+            total["completed"] = total["processed"]
+            self._states = loop["state_dict"].pop("combined_loader")
+
+    def on_train_start(self, trainer: Any, _: Any) -> None:
+        loop = trainer.fit_loop
+        loaders = loop._combined_loader.flattened
+        if self._states:
+            loop.epoch_loop.restarting = False
+            _start_new_epoch(loaders, self._states)
+            self._states = None
+        elif loop.restarted_mid_epoch:
+            _recount_steps(trainer, loaders)
+        if held := getattr(fetcher := loop._data_fetcher, "batches", None):
+            # Lightning fetches one batch ahead when it knows no length, to see the end coming.
+            for cursor in (cursors := _find_cursors(trainer)):
+                cursor.loaded = True  # so that `set_epoch` leaves this pass alone
+            if len(cursors) == len(loaders):  # a TextStream has no end, so stop fetching ahead
+                fetcher.iterator, fetcher.batches = chain(held, fetcher.iterator), []
+
+    def on_exception(self, trainer: Any, *_: Any) -> None:
+        """Take back the batch of a step that failed, before `OnExceptionCheckpoint` saves."""
+        steps = trainer.fit_loop.epoch_loop.batch_progress.current
+        if trainer.state.fn == "fit" and steps.ready > steps.processed:
+            for cursor in _find_cursors(trainer):
+                cursor.move(cursor.trail[0])
 
 
-def restore_skipped_state(loop: Any, source: Any) -> None:
-    """If `source` is behind the loop's only training loader, load the state that it skipped."""
-    loaders = _training_loaders(loop)
-    states = getattr(loop, "_combined_loader_states_to_load", [])
-    if len(loaders) == len(states) == 1 and (load := getattr(loaders[0], "load_state_dict", None)):
-        owner = getattr(load, "__self__", None)  # a Prefetcher passes its source's method on
-        if source is owner or source is getattr(owner, "sampler", None):
-            with contextlib.suppress(DataError):  # a run may go on with other data
-                load(states.pop())
+def _find_cursors(trainer: Any) -> list[Cursor[Any]]:
+    loaders = getattr(trainer.fit_loop._combined_loader, "flattened", [])
+    return [c for each in loaders if isinstance(c := getattr(each, "_cursor", None), Cursor)]
 
 
-def runs_whole_epochs(loop: Any, sampler: Any) -> bool:
-    """Tell whether the loop trains on this sampler alone, without `limit_train_batches`."""
-    loaders = _training_loaders(loop)
-    alone = len(loaders) == 1 and getattr(loaders[0], "sampler", None) is sampler
-    return alone and getattr(loop, "max_batches", None) == len(sampler)
+def _find_epoch(counts: dict[str, int], states: list[dict[str, Any]], over: bool) -> int:
+    """Return the epoch of the next batch. `over` says that the last epoch had all its steps."""
+    # Trust the loaders, since Lightning also counts an epoch that `max_steps` cut short. A loader
+    # that is cycled beside a longer one runs ahead, hence the minimum.
+    if own := [s["epoch"] + (over and bool(s["taken"])) for s in states if "planner" in s]:
+        return min(counts["processed"] + over, *own)
+    return max(counts["started"] - (not over), 0)
 
 
-def warn_if_inexact(loop: Any, sampler: Any) -> None:
-    """Warn if a resumed loop trains on this sampler, but cuts or cycles its epochs."""
-    trains = any(getattr(each, "sampler", None) is sampler for each in _training_loaders(loop))
-    if trains and getattr(loop.trainer, "ckpt_path", None) and not runs_whole_epochs(loop, sampler):
-        warnings.warn(
-            "With limit_train_batches or several training loaders, Lightning's count of epochs "
-            "sets the order, so this resumed run may skip or repeat batches of an unbroken one. "
-            "For an exact resume, train on whole epochs of one Loader over the joined data.",
-            stacklevel=1,  # once, and not for each epoch
-        )
+def _start_new_epoch(loaders: list[Any], states: list[dict[str, Any]]) -> None:
+    """Load all states but those of a `Loader`, whose position `set_epoch` is about to set."""
+    for loader, state in zip((x for x in loaders if hasattr(x, "load_state_dict")), states):
+        if "planner" not in state:
+            with contextlib.suppress(DataError):  # a new epoch may be on other data
+                loader.load_state_dict(state)
 
 
-def _training_loaders(loop: Any) -> list[Any]:
-    return getattr(getattr(loop, "_combined_loader", None), "flattened", [])
+def _recount_steps(trainer: Any, loaders: list[Any]) -> None:
+    """Make Lightning take the steps that the epoch has left, which depend on the ranks."""
+    progress = trainer.fit_loop.epoch_loop.batch_progress.current
+    for sampler in (getattr(loader, "batch_sampler", None) for loader in loaders):
+        whole = isinstance(sampler, BucketSampler) and len(sampler) == trainer.num_training_batches
+        if whole and sampler._cursor.loaded:
+            left = sum(1 for _ in sampler._plan.steps(sampler._cursor.at))
+            progress.increment_by(len(sampler) - left - progress.processed)

@@ -1,7 +1,7 @@
 """Plans for packed batches, whose caps apply to the sum of the items' lengths.
 
 Every cap comes down to one number an item, its *size*: the greatest share of any cap that it
-takes, in units of `FULL`. Plans have the form that `planning` gives them, and are as portable.
+takes, in units of `FULL`. Layouts are as in `planning`, and are the same on any machine too.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.batching.planning import Plan, Planner, count_worst_draws, rank, shuffled, to_spans
+from ttskit.batching.planning import Layout, Planner, count_worst_draws, rank, shuffled, to_spans
 
 FULL = 1 << 30
 _LEVEL = 16  # sizes that differ only in this many low bits count as equal when closing a batch
@@ -31,7 +31,9 @@ class Packer(Planner):
     `fewest` batches are enough, and takes the items of an epoch that needs too many.
     """
 
-    def __init__(self, sizes: np.ndarray, shares: Any, seed: int, shuffle: bool) -> None:
+    def __init__(
+        self, sizes: np.ndarray, shares: np.ndarray | None, seed: int, shuffle: bool
+    ) -> None:
         self.sizes, self.room, self.shares = sizes, FULL - sizes, shares
         self._seed, self._shuffle, self._latest = seed, shuffle, {}
         if not shuffle:
@@ -49,12 +51,12 @@ class Packer(Planner):
         if shares is None:
             self._latest[0, self.usual] = self._finish(0, self.usual, order, spans)
 
-    def _attempt(self, items: np.ndarray, epoch: int, attempt: int) -> Plan:
+    def _attempt(self, items: np.ndarray, epoch: int, attempt: int) -> Layout:
         items = shuffled(items, self._sorting_bits(epoch, attempt))
         order, spans = _pack(self.sizes[items])
         return items[order], spans
 
-    def _arrange(self, epoch: int, count: int) -> Plan:
+    def _arrange(self, epoch: int, count: int) -> Layout:
         items = np.arange(len(self.sizes), dtype=np.int32)[self._choose(epoch)]
         if not self._shuffle:
             return (items := np.sort(items)), _cut(self.sizes[items])
@@ -70,7 +72,7 @@ class Packer(Planner):
     def _part_copies(self, *_: Any) -> None:
         """Leave them: with lengths mixed at random, an item's copies meet only by chance."""
 
-    def worst_batches(self, axes: list[np.ndarray], plan: Plan) -> list[np.ndarray]:
+    def worst_batches(self, axes: list[np.ndarray], plan: Layout) -> list[np.ndarray]:
         """Return the most rows, and on each axis the most of the longest item and the fullest."""
         order, spans = plan
         drawn = np.flatnonzero(self.sizes if self.shares is None else self.shares)
@@ -90,7 +92,7 @@ def _cut(sizes: np.ndarray) -> np.ndarray:
     return to_spans(edges)
 
 
-def _pack(sizes: np.ndarray) -> Plan:
+def _pack(sizes: np.ndarray) -> Layout:
     """Fill each batch with items in the order given, and close it with later ones by best fit.
 
     Most of a batch is thus as random as the order. Taking stops while the gap still holds a

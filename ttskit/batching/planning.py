@@ -4,7 +4,8 @@ The method is bucketing by a noisy sort: sort the items by length plus random no
 greedily into batches, and shuffle the batches.
 
 Every cap comes down to one number an item, its *room*: the most rows that a batch holding it
-may have. A plan is an `order` of items and `spans`, a `(batches, 2)` array of slices of it.
+may have. An epoch's *layout* is an `order` of items and `spans`, a `(batches, 2)` array of slices
+of that order, one for each batch.
 
 Plans must be the same on any CPU and NumPy version. So randomness comes from raw generator bits,
 no sort has ties, and floats meet only operations that IEEE 754 defines exactly.
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.random import PCG64 as Bits
 
-Plan = tuple[np.ndarray, np.ndarray]
+Layout = tuple[np.ndarray, np.ndarray]
 VERSION = 1  # raise it whenever any plan changes, so that older states are refused
 ONE = 1 << 30  # one draw, in the fixed-point unit of expected counts
 _DRAW, _MIX, _SORT = range(3)  # an epoch's streams of random bits
@@ -36,9 +37,9 @@ class Planner:
     def __init__(
         self,
         frames: np.ndarray,
-        tokens: Any,
+        tokens: np.ndarray | None,
         room: np.ndarray,
-        shares: Any,
+        shares: np.ndarray | None,
         seed: int,
         shuffle: bool,
     ) -> None:
@@ -52,7 +53,7 @@ class Planner:
         self.usual = min(self.fewest + cost + math.isqrt(cost), len(room))
         self._latest = {(0, self.usual): self._finish(0, self.usual, order, spans)}
 
-    def plan(self, epoch: int, count: int) -> Plan:
+    def plan(self, epoch: int, count: int) -> Layout:
         """Return an epoch's order and exactly `count` spans, for a `count` of `fewest` or more."""
         key = (epoch if self._shuffle else 0, count)
         if key not in self._latest:
@@ -72,7 +73,7 @@ class Planner:
             return slice(None)
         return _draw(self.shares, self.room, self._bits(epoch, _DRAW))
 
-    def _arrange(self, epoch: int, count: int) -> Plan:
+    def _arrange(self, epoch: int, count: int) -> Layout:
         """Draw and order the items, and cut them into `count` batches at most."""
         items = self._choose(epoch)
         if not self._shuffle:
@@ -90,7 +91,7 @@ class Planner:
             spans = _cut(room[order])
         return order if self.shares is None else items[order], spans
 
-    def _finish(self, epoch: int, count: int, order: np.ndarray, spans: np.ndarray) -> Plan:
+    def _finish(self, epoch: int, count: int, order: np.ndarray, spans: np.ndarray) -> Layout:
         if not self._shuffle:
             return order, spans
         bits = self._bits(epoch, _MIX)
@@ -141,7 +142,12 @@ def _warp(frames: np.ndarray, room: np.ndarray, windows: float) -> np.ndarray:
 
 
 def _noisy_sort(
-    frames: np.ndarray, tokens: Any, room: np.ndarray, batches: int, epoch: int, bits: Bits
+    frames: np.ndarray,
+    tokens: np.ndarray | None,
+    room: np.ndarray,
+    batches: int,
+    epoch: int,
+    bits: Bits,
 ) -> np.ndarray:
     """Return an order in which neighbours have like lengths, yet differ from call to call."""
     # More data affords both finer buckets and more batches in each.
@@ -297,7 +303,9 @@ def _spread_copies(
         order[here], order[there] = order[there], order[here]
 
 
-def worst_batches(axes: list[np.ndarray], room: np.ndarray, shares: Any) -> list[np.ndarray]:
+def worst_batches(
+    axes: list[np.ndarray], room: np.ndarray, shares: np.ndarray | None
+) -> list[np.ndarray]:
     """Return batches that no epoch exceeds in rows, or on any axis in length or padded size."""
     copies = None if shares is None else -(-shares // ONE)
     supply = np.cumsum(np.bincount(room, copies)[::-1])[::-1]  # of items with at least that room
@@ -314,7 +322,7 @@ def worst_batches(axes: list[np.ndarray], room: np.ndarray, shares: Any) -> list
 
 
 def measure(
-    plan: Plan, later: Plan, frames: np.ndarray, tokens: Any, pad_to: int
+    plan: Layout, later: Layout, frames: np.ndarray, tokens: np.ndarray | None, pad_to: int
 ) -> dict[str, Any]:
     """Return the figures of `BucketSampler.summary`, for a plan and the one after it."""
     order = plan[0]

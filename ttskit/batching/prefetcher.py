@@ -2,30 +2,17 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
 from typing import Any
 
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from ttskit.batching.cursor import Cursor, Resumable, Stage
 from ttskit.batching.transfer import Batches, to_device
 from ttskit.parallel import Device, check_device, resolve_device
 
-Stage = Callable[[Any], Any]  # from an iterator of batches to another, which has `close`
-_FORWARDED = ("sampler", "batch_sampler", "dataset", "batch_size", "drop_last", "epoch")
-
-
-class Resumable:
-    """A source of batches whose position moves when the loop gets one, not when it is fetched."""
-
-    _position: Any
-
-    def __iter__(self) -> Batches:
-        return self._iterate(lambda batches: batches)
-
-    def _iterate(self, stage: Stage) -> Batches:
-        """Yield one pass. `stage` may read ahead: it comes between fetching and counting."""
-        raise NotImplementedError
+_FORWARDED = ("sampler", "batch_sampler", "dataset", "batch_size", "drop_last")
 
 
 class OnDevice:
@@ -47,12 +34,14 @@ class OnDevice:
         return batch if self._device is None else next(to_device([batch], self.device, 0))
 
 
-class Prefetcher(OnDevice):
+class Prefetcher(Resumable, OnDevice):
     """Iterate `batches` in a thread, `depth` batches ahead, and deliver them on `device`.
 
     A batch is any nesting of dicts, lists, tuples and dataclasses; its tensors and NumPy arrays
-    arrive as tensors. `"auto"` is the current CUDA device, else MPS, else the CPU. If `batches`
-    has a `state_dict`, so does the prefetcher, and it belongs to the last batch handed out.
+    arrive as tensors. `"auto"` is the current CUDA device, else MPS, else the CPU.
+
+    If `batches` has a `state_dict`, or is a `DataLoader` over a `BucketSampler`, the prefetcher
+    has one too. It counts the batches that your loop has received, not those fetched ahead.
 
     >>> import torch
     >>> list(Prefetcher([{"x": torch.arange(2)}, {"x": torch.arange(3)}], device="cpu"))
@@ -64,20 +53,30 @@ class Prefetcher(OnDevice):
             raise ValueError(f"depth={depth} must be 1 or more.")
         self.device, self._depth = device, depth
         self._source: Any = batches
-        self._feed = None if _is_resumable(batches) else _Feed(batches)
+        self._owner = _find_owner(batches)  # of the position
+        self._feed = _Feed(batches) if self._owner is None else None
         # Real attributes, since Lightning's test for a stateful loader bypasses `__getattr__`.
         for name in ("state_dict", "load_state_dict", "set_epoch"):
-            if hasattr(batches, name):
-                setattr(self, name, getattr(self._feed or batches, name))
+            if hasattr(batches if self._feed else self._owner, name):
+                setattr(self, name, getattr(self._feed or self._owner, name))
 
     def __iter__(self) -> Batches:
-        return self._iterate(lambda batches: batches)
+        return self._feed.iterate(self._send) if self._feed else super().__iter__()
 
-    def _iterate(self, stage: Stage) -> Batches:
-        def ahead(batches: Iterable[Any]) -> Any:
-            return stage(to_device(batches, self.device, self._depth))
+    def _send(self, batches: Iterable[Any]) -> Any:
+        return to_device(batches, self.device, self._depth)
 
-        return self._feed.iterate(ahead) if self._feed else self._source._iterate(ahead)
+    def _iterate(self, cursor: Cursor[Any], stage: Stage) -> Batches:
+        def fetch(batches: Iterable[Any]) -> Any:
+            return stage(self._send(batches))
+
+        if isinstance(self._source, DataLoader):
+            return _follow_dataloader(self._source, self._owner, cursor, fetch)
+        return self._source._iterate(cursor, fetch)
+
+    def peek(self) -> Any:
+        """Return the next batch of a `Loader`, `BucketSampler` or `TextStream`, without moving."""
+        return self._deliver(self._source.peek())
 
     def __len__(self) -> int:
         return len(self._source)
@@ -87,6 +86,8 @@ class Prefetcher(OnDevice):
         return self._deliver(getattr(self._source, "collate_fn", default_collate)(items))
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("epoch", "_cursor"):
+            return getattr(self._source if self._feed else self._owner, name)
         if name in _FORWARDED:
             return getattr(self._source, name)
         raise AttributeError(f"This Prefetcher has no attribute {name!r}")
@@ -99,18 +100,39 @@ class Prefetcher(OnDevice):
         self._device = state["device"]
 
 
-def _is_resumable(source: Any) -> bool:
-    """Tell whether `_iterate` gives a source's batches: a subclass may iterate otherwise."""
-    iterate = getattr(type(source), "__iter__", None)
-    return iterate is Resumable.__iter__ or (iterate is Prefetcher.__iter__ and not source._feed)
+def _find_owner(source: Any) -> Any:
+    """Return the `Resumable` that takes one step for each batch of `source`, if there is one."""
+    iterate = getattr(type(source), "__iter__", None)  # a subclass may iterate in its own way
+    if iterate is Prefetcher.__iter__:
+        return source._owner
+    if iterate is DataLoader.__iter__:
+        if source.batch_sampler is not None:
+            return _find_owner(source.batch_sampler)
+        if isinstance(source.dataset, IterableDataset):  # workers would read copies of it
+            return None if source.num_workers else _find_owner(source.dataset)
+        return _find_owner(source.sampler)
+    return source if iterate is Resumable.__iter__ else None
 
 
-def _continues(source: Any) -> bool:
-    """Tell whether a new `iter()` goes on where the last one stopped."""
-    if isinstance(source, Prefetcher):
-        return _continues(source._source)
-    stream = getattr(source, "dataset", None)  # such as a TextStream in a DataLoader
-    return isinstance(source, Iterator) or isinstance(stream, Resumable)
+def _follow_dataloader(
+    loader: Iterable[Any], owner: Resumable, cursor: Cursor[Any], fetch: Stage
+) -> Batches:
+    """Yield a `DataLoader`'s pass. It draws ahead of the loop, so it is lent a second cursor."""
+    before, own = cursor.at, owner._cursor
+    owner._cursor = lent = Cursor(before, cursor.loaded, keep=None)
+    try:
+        batches = iter(loader)  # on the caller's thread, since it may fork
+    finally:
+        owner._cursor = own
+
+    def list_steps() -> Batches:
+        for batch in batches:
+            lent.trail.popleft()
+            yield lent.trail[0], batch
+
+    yield from cursor.follow(list_steps(), fetch)
+    if cursor.at is before:  # a pass with no batches also ends its epoch
+        cursor.move(lent.at)
 
 
 class _Feed:
@@ -119,44 +141,30 @@ class _Feed:
     def __init__(self, source: Any) -> None:
         self.source = source
         self.state: Any = None  # of the source, while it is ahead of the loop
-        self.held: Any = None  # a stream's open pass, with the batches that it has read ahead
+        self.held: Any = None  # an iterator's open pass, with the batches that it has read ahead
 
-    def _start(self, stage: Stage, sampler: Any) -> tuple[Any, deque[tuple[Any, Any]]]:
-        source, marks = self.source, deque[tuple[Any, Any]]()
+    def _start(self, stage: Stage) -> tuple[Any, deque[Any]]:
+        source, states = self.source, deque[Any]()
         batches = iter(source)  # on the caller's thread, since a DataLoader may fork here
 
         def fetch() -> Batches:
             for batch in batches:
                 state = source.state_dict() if hasattr(source, "state_dict") else None
-                marks.append((copy.deepcopy(state), sampler and sampler._position))
+                states.append(copy.deepcopy(state))
                 yield batch
 
-        return stage(fetch()), marks
+        return stage(fetch()), states
 
     def iterate(self, stage: Stage) -> Batches:
+        is_open = self.held and self.held[0].close.alive
+        batches, states = self.held if is_open else self._start(stage)
         if _continues(self.source):
-            if not (self.held and self.held[0].close.alive):
-                self.held = self._start(stage, None)
-            batches, marks = self.held
+            self.held = batches, states
+        with nullcontext() if self.held else closing(batches):
             for batch in batches:
-                self.state, _ = marks.popleft()
+                self.state = states.popleft()
                 yield batch
-        else:
-            yield from self._iterate_once(stage)
         self.state = None
-
-    def _iterate_once(self, stage: Stage) -> Batches:
-        sampler = getattr(self.source, "batch_sampler", None)
-        sampler = sampler if isinstance(sampler, Resumable) else None
-        (batches, marks), position = self._start(stage, sampler), None
-        try:
-            with closing(batches):
-                for batch in batches:
-                    self.state, position = marks.popleft()
-                    yield batch
-        finally:  # take back what a DataLoader's sampler drew for batches that nobody got
-            if position and marks and sampler and sampler._position is marks[-1][1]:
-                sampler._position = position
 
     def state_dict(self) -> Any:
         return self.source.state_dict() if self.state is None else self.state
@@ -170,3 +178,11 @@ class _Feed:
     def set_epoch(self, epoch: int) -> None:
         self.source.set_epoch(epoch)
         self.state = None
+
+
+def _continues(source: Any) -> bool:
+    """Tell whether a new `iter()` would lose what the last one read ahead."""
+    if isinstance(source, Prefetcher):
+        return _continues(source._source)
+    stream = getattr(source, "dataset", None)  # such as a TextStream under DataLoader workers
+    return isinstance(source, Iterator) or isinstance(stream, Resumable)

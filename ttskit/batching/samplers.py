@@ -1,26 +1,26 @@
-"""Batches of like lengths under hard caps: epochs, ranks and exact resume."""
+"""Batches of similar lengths under hard limits: epochs, ranks and exact resume."""
 
 import math
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ttskit.batching import fit_loop, planning
+from ttskit.batching import planning
+from ttskit.batching.cursor import Cursor, Resumable, Stage
 from ttskit.batching.packing import Packer, find_sizes
-from ttskit.batching.prefetcher import Resumable, Stage
 from ttskit.batching.transfer import Batches
 from ttskit.datasets.prompts import Indices
 from ttskit.errors import DataError, check_choice
 from ttskit.summaries import counted, summary_html
 
 _FORMAT = 1  # of `state_dict`
+Job = tuple[int, int, np.ndarray]  # a batch's epoch, its place in that epoch, and its items
 
 
 class TooLong(DataError):
@@ -29,48 +29,66 @@ class TooLong(DataError):
     index: int
 
 
-class _Position(NamedTuple):
-    """Where a pass starts, and how many steps the latest pass has handed out from there."""
+class Position(NamedTuple):
+    """A place between two batches, which is the same on every rank."""
 
     epoch: int
-    batches: int  # in this epoch's plan
-    taken: tuple[tuple[int, int], ...] = ()  # (world size, steps) of earlier runs in this epoch
-    step: int = 0
+    batches: int  # in this epoch, over all ranks
+    taken: tuple[tuple[int, int], ...] = ()  # (world size, steps) for each run within this epoch
 
 
-@dataclass(eq=False)
-class Steps(Sequence):
-    """One rank's remaining `(place in the epoch's plan, indices)`, made on demand."""
+@dataclass(frozen=True)
+class Plan:
+    """One rank's share of every epoch: a pure function from a position to the steps after it."""
 
-    order: np.ndarray
-    spans: np.ndarray
-    places: range
+    planner: planning.Planner
+    batches: int  # in a new epoch, before they are split to give all ranks equal steps
+    rank: int
+    world_size: int
+    uneven: str
 
-    def __len__(self) -> int:
-        return len(self.places)
+    def start(self, epoch: int) -> Position:
+        return Position(epoch, self.batches)
 
-    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        for place, start, stop in zip(self.places, self.spans[:, 0].data, self.spans[:, 1].data):
-            yield place, self.order[start:stop].astype(np.int64)
-
-    def __getitem__(self, step: Any) -> Any:
-        if isinstance(step, slice):
-            return Steps(self.order, self.spans[step], self.places[step])
-        return self.places[step], self.order[slice(*self.spans[step])].astype(np.int64)
+    def steps(self, at: Position) -> Iterator[tuple[Position, Job]]:
+        """Yield the rest of the epoch: each batch's job, with the position after that batch."""
+        (epoch, batches, taken), world = at, self.world_size
+        order, spans = self.planner.plan(epoch, batches)
+        skipped, spare = 0, np.resize(spans[:world, 0], world)
+        for ranks, done in [*taken, (world, 0)]:
+            spans = planning.split(spans, len(spans) + -len(spans) % ranks)[ranks * done :]
+            skipped += ranks * done
+        if (short := -len(spans) % world) and self.uneven != "allow":
+            if any(ranks != world for ranks, _ in taken):
+                _report_uneven(len(spans), world, "repeat")
+            spans = np.concatenate([spans, spare[:short, None] + [0, 1]])  # one item each, again
+        if taken and taken[-1][0] == world:  # add to that run, so that the state stays small
+            taken, done = taken[:-1], taken[-1][1]
+        spans, place = spans[self.rank :: world], skipped + self.rank
+        last = done + len(spans)
+        for step, (start, stop) in enumerate(zip(spans[:, 0].data, spans[:, 1].data), done + 1):
+            after = Position(epoch, batches, (*taken, (world, step)))
+            yield after if step < last else self.start(epoch + 1), (epoch, place, order[start:stop])
+            place += world
 
 
 class BucketSampler(Resumable):
-    """Yield lists of indices whose items have like lengths, for `DataLoader(batch_sampler=)`.
+    """Yield lists of indices whose items have similar lengths, for `DataLoader(batch_sampler=)`.
 
-    `frames` and `tokens` hold each item's lengths, shape `(items,)`; given `tokens`, batches are
-    alike in both. `max_frames` and `max_tokens` cap rows times longest row, with frames rounded
-    up to `pad_to`, and `batch_size` caps the rows. An epoch holds each item once over all ranks,
-    or with `weights` its expected count, rounded down or up. `len()` is the same in every epoch
-    and on every rank. Where items are too few for that, `uneven` says whether to raise an
-    `"error"`, `"repeat"` items or `"allow"` unequal steps. Each full pass starts the next epoch.
+    `frames` and `tokens` hold each item's lengths, shape `(items,)`. With `tokens`, a batch's
+    items are alike in both lengths. `max_frames` and `max_tokens` limit the padded size (rows
+    times the longest row, with frames rounded up to a multiple of `pad_to`), and `batch_size`
+    limits the rows. With `pack`, items are laid end to end, so lengths are mixed and the limits
+    apply to their sum.
 
-    With `pack`, for items that are laid end to end, lengths are mixed and the caps apply to their
-    sum.
+    An epoch holds each item once over all ranks; with `weights`, an item that is due 2.3 times
+    appears 2 or 3 times. `len()` is the same in every epoch and on every rank. If there are too
+    few items for that, `uneven` says whether to raise an `"error"`, `"repeat"` some items or
+    `"allow"` unequal steps.
+
+    A full pass moves on to the next epoch. After a pass that stopped early, the next one starts
+    the same epoch again, because a `DataLoader` draws more batches than its loop uses. The first
+    pass after `load_state_dict` continues from the loaded position.
 
     >>> sampler = BucketSampler([100, 480, 120, 500, 110], max_frames=1000)
     >>> sorted(sorted(batch) for batch in sampler)
@@ -81,9 +99,8 @@ class BucketSampler(Resumable):
     [[0, 2], [1, 3]]
     """
 
-    _rank = _world = _count = 0  # until `join_ranks`
-    _latest = (0, 0)
-    _loaded_by = 0  # the Lightning loop that resumed it
+    _plan: Plan
+    _latest = (0, 0)  # the epoch and place of the last list drawn, for `Loader.collate_fn`
 
     def __init__(
         self,
@@ -129,14 +146,25 @@ class BucketSampler(Resumable):
             if pack
             else planning.Planner(self._frames, self._tokens, self._find_room(), *draws)
         )
-        self._position = _Position(0, 0)
-        join_ranks(self, rank, world_size)
+        self._plan = self._share_out(rank, world_size)
+        self._cursor: Cursor[Position] = Cursor(self._plan.start(0))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=[])
-        if "_position" not in state:  # pickled by the first release
-            epoch, taken = state["_epoch"], tuple(state["_taken"])
-            self._position = _Position(epoch, state["_epoch_count"], taken, state["_step"])
+    def _share_out(self, rank: int, world_size: int) -> Plan:
+        rank, world_size = _whole("rank", rank, 0), _whole("world_size", world_size, 1)
+        if rank >= world_size:
+            raise ValueError(f"rank={rank} must be less than world_size={world_size}.")
+        even = self._items - self._items % world_size  # the most batches that ranks can share
+        if self._planner.fewest > even:
+            _report_uneven(self._items, world_size, self._uneven)
+            even = self._items
+        return Plan(self._planner, min(self._planner.usual, even), rank, world_size, self._uneven)
+
+    def _join_ranks(self, rank: int, world_size: int) -> None:
+        """Become one of `world_size` ranks, at the same position."""
+        if (rank, world_size) != (self._plan.rank, self._plan.world_size):
+            self._plan, cursor = self._share_out(rank, world_size), self._cursor
+            if not cursor.at.taken:
+                cursor.move(self._plan.start(self.epoch), cursor.loaded)
 
     def _padded(self) -> np.ndarray:
         frames, pad_to = self._frames, self._settings["pad_to"]
@@ -174,47 +202,46 @@ class BucketSampler(Resumable):
             np.minimum(room, kind(cap) // lengths, out=room, casting="unsafe")
         return room
 
-    def _round_up(self, batches: int) -> int:
-        return batches + -batches % self._world
+    def _find_start(self, cursor: Cursor[Position], restarts: bool) -> Position:
+        return self._plan.start(cursor.at.epoch) if restarts and not cursor.loaded else cursor.at
 
-    def _move(self, epoch: int, batches: int = 0, taken: Sequence[Sequence[int]] = ()) -> None:
-        """Set the position. Passes that are under way no longer change it."""
-        runs = tuple((int(world), int(steps)) for world, steps in taken)
-        self._position = _Position(epoch, batches or self._count, runs)
-        self._passes: list[object] = []
+    def _run(self, cursor: Cursor[Position], fetch: Stage, restarts: bool) -> Batches:
+        """Yield a pass of `fetch`'s batches, from the top of the epoch if it `restarts`."""
+        before = cursor.at
+        yield from cursor.follow(self._plan.steps(self._find_start(cursor, restarts)), fetch)
+        if cursor.at is before:  # `uneven="allow"` left this rank no batch
+            cursor.move(self._plan.start(before.epoch + 1))
 
-    def _remaining(self, start: _Position) -> Steps:
-        """Return this rank's steps, skipping those taken in this epoch under each world size."""
-        order, spans = self._planner.plan(start.epoch, start.batches)
-        skipped, spare = 0, np.resize(spans[: self._world, 0], self._world)
-        for world, done in [*start.taken, (self._world, 0)]:
-            spans = planning.split(spans, len(spans) + -len(spans) % world)[world * done :]
-            skipped += world * done
-        if (short := -len(spans) % self._world) and self._uneven != "allow":
-            if start.taken:
-                _report_uneven(len(spans), self._world, "repeat")
-            spans = np.concatenate([spans, spare[:short, None] + [0, 1]])  # one item each, again
-        mine = slice(self._rank, None, self._world)
-        return Steps(order, spans[mine], range(skipped, skipped + len(spans))[mine])
+    def _next_job(self, restarts: bool) -> Job:
+        start = self._find_start(self._cursor, restarts and not self._cursor.busy)
+        for _, job in self._plan.steps(start):
+            return job
+        raise DataError(f"Rank {self._plan.rank} has no batch left in this epoch to peek at.")
 
-    def _iterate(self, stage: Stage) -> Batches:
-        def list_indices(epoch: int, steps: Steps) -> Batches:
-            for place, indices in steps:
+    def _iterate(self, cursor: Cursor[Position], stage: Stage) -> Batches:
+        def list_indices(jobs: Iterator[Job]) -> Batches:
+            for epoch, place, items in jobs:
                 self._latest = epoch, place
-                yield Indices(indices.tolist(), epoch)
+                yield Indices(items.tolist(), epoch)
 
-        return run_pass(self, lambda *plan: stage(list_indices(*plan)))
+        return self._run(cursor, lambda jobs: stage(list_indices(jobs)), restarts=True)
+
+    def peek(self) -> list[int]:
+        """Return the next list of indices, without moving the position."""
+        epoch, _, items = self._next_job(restarts=True)
+        return Indices(items.tolist(), epoch)
 
     def __len__(self) -> int:
-        turns = self._round_up(self._count)
+        plan = self._plan
+        turns = plan.batches + -plan.batches % plan.world_size
         if self._uneven == "allow":
             turns = min(turns, self._items)
-        return len(range(self._rank, turns, self._world))
+        return len(range(plan.rank, turns, plan.world_size))
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next pass yields, from 0."""
-        return self._position.epoch
+        """The epoch of the next batch, from 0."""
+        return self._cursor.at.epoch
 
     @property
     def sampler(self) -> "BucketSampler":
@@ -222,14 +249,14 @@ class BucketSampler(Resumable):
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`. Naming the current epoch keeps a loaded position."""
-        fit_loop.restore_skipped_state(loop := fit_loop.find_fit_loop(), self)
-        fit_loop.warn_if_inexact(loop, self)
-        if self._loaded_by == id(loop) and fit_loop.runs_whole_epochs(loop, self):
-            state = self.state_dict()  # go on from the last batch: Lightning may have miscounted
-            self._move(state["epoch"], state["batches"], state["taken"])
-        elif epoch != self.epoch:
-            self._move(_whole("epoch", epoch, 0))
+        """Go to the start of `epoch`.
+
+        Straight after `load_state_dict` only a later epoch moves the position, so a loop that
+        calls this before each pass still continues where it was saved.
+        """
+        epoch = _whole("epoch", epoch, 0)
+        if epoch > self.epoch or not self._cursor.loaded:
+            self._cursor.move(self._plan.start(epoch))
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
@@ -241,12 +268,8 @@ class BucketSampler(Resumable):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the batches handed out, as plain data that fits every rank."""
-        epoch, batches, runs, step = self._position
+        epoch, batches, runs = self._cursor.at
         taken = [list(run) for run in runs]
-        if step and taken and taken[-1][0] == self._world:
-            taken[-1][1] += step
-        elif step:
-            taken.append([self._world, step])
         return self._identity | {"epoch": epoch, "batches": batches, "taken": taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -267,21 +290,10 @@ class BucketSampler(Resumable):
                 f"This state belongs to another plan: {'; '.join(differences)}. Restore the data, "
                 "settings and ttskit version that saved it, or start an epoch with set_epoch()."
             )
-        self._move(_whole("epoch", state["epoch"], 0), int(state["batches"]), state["taken"])
-        if (loop := fit_loop.find_fit_loop()) is not None:
-            self._loaded_by = id(loop)
-            self._check_lightning_steps()
-
-    def _check_lightning_steps(self) -> None:
-        """Lightning ends a resumed epoch at `len()` steps in all, whatever the ranks were."""
-        taken, left = self._position.taken, len(self._remaining(self._position))
-        if taken and left > (allowed := len(self) - sum(steps for _, steps in taken)):
-            raise DataError(
-                f"This checkpoint is from the middle of an epoch on {taken[-1][0]} rank(s). On "
-                f"{self._world}, Lightning would take {max(allowed, 0)} of the {left} steps that "
-                f"remain, and lose the rest. Finish the epoch on {taken[-1][0]} rank(s), or resume "
-                "from a checkpoint at an epoch's end."
-            )
+        at = self._plan.start(_whole("epoch", state["epoch"], 0))
+        if taken := tuple((int(ranks), int(steps)) for ranks, steps in state["taken"]):
+            at = Position(at.epoch, int(state["batches"]), taken)
+        self._cursor.move(at, loaded=True)
 
     def summary(self) -> dict[str, Any]:
         """Measure the current epoch, over all ranks.
@@ -296,9 +308,9 @@ class BucketSampler(Resumable):
         {'batches': 1, 'rows': (4, 4, 4), 'padding': 0.375, 'token_padding': None,
          'repeated_pairs': 1.0, 'batches_with_copies': 0}
         """
-        later = self._planner.plan(self.epoch + 1, self._count)
-        order, spans = self._planner.plan(self.epoch, self._position.batches)
-        plan = order, planning.split(spans, self._round_up(len(spans)))
+        later = self._planner.plan(self.epoch + 1, self._plan.batches)
+        order, spans = self._planner.plan(self.epoch, self._cursor.at.batches)
+        plan = order, planning.split(spans, len(spans) + -len(spans) % self._plan.world_size)
         found = planning.measure(plan, later, self._frames, self._tokens, self._settings["pad_to"])
         if "pack" in self._settings:
             fills = (int(x[order].sum()) / (cap * found["batches"]) for x, cap in self._capped())
@@ -311,78 +323,32 @@ class BucketSampler(Resumable):
         return f"<BucketSampler: {sizes}, epoch {self.epoch}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("BucketSampler", plan_facts(self))
+        return summary_html("BucketSampler", self._facts())
 
+    def _facts(self) -> list[str]:
+        found, plan = self.summary(), self._plan
+        fewest, _, most = found["rows"]
+        rows = f"{fewest:,} to " * (fewest != most) + counted(most, "row")
+        facts = [
+            counted(self._items, "item"),
+            f"{counted(found['batches'], 'batch', 'batches')} of {rows}",
+            f"{found['fill']:.1%} full" if found.get("fill") else f"{found['padding']:.1%} padding",
+        ]
+        if self._tokens is not None and "fill" not in found:
+            facts.append(f"{found['token_padding']:.1%} text padding")
+        facts.append(f"{found['repeated_pairs']:.1%} of batch-mates meet again next epoch")
+        if self._shares is not None:
+            facts.append(f"batches with an item twice: {found['batches_with_copies']:,}")
+        if plan.world_size > 1:
+            facts.append(f"{counted(len(self), 'step')} on rank {plan.rank} of {plan.world_size}")
+        return facts
 
-def join_ranks(sampler: BucketSampler, rank: int, world_size: int) -> None:
-    """Make a sampler one of `world_size` ranks, keeping its epoch and any loaded position."""
-    if (rank, world_size) == (sampler._rank, sampler._world) and sampler._world:
-        return
-    if _whole("rank", rank, 0) >= _whole("world_size", world_size, 1):
-        raise ValueError(f"rank={rank} must be less than world_size={world_size}.")
-    items, (epoch, batches, taken, _) = sampler._items, sampler._position
-    even = items - items % int(world_size)  # the most batches that ranks can share
-    if sampler._planner.fewest > even:
-        _report_uneven(items, int(world_size), sampler._uneven)
-        even = items
-    sampler._rank, sampler._world = int(rank), int(world_size)
-    sampler._count = min(sampler._planner.usual, even)
-    sampler._move(epoch, batches if taken else 0, taken)
-
-
-def run_pass(sampler: BucketSampler, fetch: Callable[[int, Steps], Any]) -> Batches:
-    """Yield the batches of `fetch(epoch, steps)`, advancing the sampler's position with each."""
-    start = latest = sampler._position
-    steps, end = sampler._remaining(start), _Position(start.epoch + 1, sampler._count)
-    if not steps:
-        sampler._move(end.epoch)
-    passes, this, step = sampler._passes, object(), 0
-    passes.append(this)
-    try:
-        with closing(fetch(start.epoch, steps)) as batches:
-            for step, batch in enumerate(batches, 1):
-                if passes is sampler._passes:
-                    latest = end if step == len(steps) else start._replace(step=step)
-                    sampler._position = latest
-                yield batch
-    except GeneratorExit:
-        if step == 1 and len(passes) > 1 and sampler._position is latest:
-            sampler._position = start  # that was a peek from inside a loop, which goes on
-        raise
-    finally:
-        passes.remove(this)
-
-
-def plan_facts(sampler: BucketSampler) -> list[str]:
-    found = sampler.summary()
-    fewest, _, most = found["rows"]
-    rows = f"{fewest:,} to " * (fewest != most) + counted(most, "row")
-    facts = [
-        counted(sampler._items, "item"),
-        f"{counted(found['batches'], 'batch', 'batches')} of {rows}",
-        f"{found['fill']:.1%} full" if found.get("fill") else f"{found['padding']:.1%} padding",
-    ]
-    if sampler._tokens is not None and "fill" not in found:
-        facts.append(f"{found['token_padding']:.1%} text padding")
-    facts.append(f"{found['repeated_pairs']:.1%} of batch-mates meet again next epoch")
-    if sampler._shares is not None:
-        facts.append(f"batches with an item twice: {found['batches_with_copies']:,}")
-    if sampler._world > 1:
-        facts.append(f"{counted(len(sampler), 'step')} on rank {sampler._rank} of {sampler._world}")
-    return facts
-
-
-def latest_step(sampler: BucketSampler) -> tuple[int, int]:
-    """Return the epoch, and the place in its plan, of the last list of indices that was drawn."""
-    return sampler._latest
-
-
-def worst_batches(sampler: BucketSampler) -> list[np.ndarray]:
-    """Return batches that no epoch exceeds in padded size, longest row or rows."""
-    axes = [x for x in (sampler._padded(), sampler._tokens) if x is not None]
-    if isinstance(planner := sampler._planner, Packer):
-        return planner.worst_batches(axes, planner.plan(sampler.epoch, sampler._position.batches))
-    return planning.worst_batches(axes, sampler._planner.room, sampler._shares)
+    def _worst_batches(self) -> list[np.ndarray]:
+        """Return batches that no epoch exceeds in padded size, longest row or rows."""
+        axes = [x for x in (self._padded(), self._tokens) if x is not None]
+        if isinstance(planner := self._planner, Packer):
+            return planner.worst_batches(axes, planner.plan(self.epoch, self._cursor.at.batches))
+        return planning.worst_batches(axes, planner.room, self._shares)
 
 
 def _report_uneven(items: int, world_size: int, uneven: str) -> None:
@@ -400,8 +366,8 @@ def _report_uneven(items: int, world_size: int, uneven: str) -> None:
 
 def _whole(name: str, value: Any, least: int) -> int:
     """Return an option as a plain int. A float such as 2e4 will do."""
-    number = not isinstance(value, (bool, str)) and hasattr(value, "__float__")
-    if not (number and least <= value < math.inf and value == int(value)):
+    number = isinstance(value, SupportsFloat) and not isinstance(value, bool)
+    if not (number and least <= float(value) < math.inf and value == int(value)):
         raise ValueError(f"{name}={value!r} must be a whole number, at least {least}.")
     return int(value)
 

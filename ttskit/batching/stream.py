@@ -3,9 +3,7 @@
 import os
 import warnings
 from array import array
-from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -14,8 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, default_convert, get_worker_info
 
 from ttskit.batching.collators import Batch, collate
-from ttskit.batching.fit_loop import find_fit_loop, holds_a_batch, restore_skipped_state
-from ttskit.batching.prefetcher import Resumable, Stage
+from ttskit.batching.cursor import Cursor, Resumable, Stage
 from ttskit.batching.samplers import BucketSampler
 from ttskit.batching.transfer import Batches
 from ttskit.datasets.lm import Sentences, shifted
@@ -23,19 +20,19 @@ from ttskit.errors import DataError
 from ttskit.files import StrPath
 from ttskit.parallel import find_ranks
 
-
-def _shared_flags() -> torch.Tensor:
-    """Return a flag for each rank, in memory that DataLoader workers share with their parent."""
-    return torch.zeros(1024, dtype=torch.bool).share_memory_()
+_RANKS = 1024
+Position = dict[str, Any]
+Lines = list[tuple[int, Sequence[int]]]  # each line's number and ids
 
 
 class TextStream(Resumable, IterableDataset[Batch]):
     """Endless batches of `TextDataset`'s items, from a file of any size.
 
-    It holds `buffer` lines at a time, and batches them by length so that rows times longest row
-    is at most `max_tokens`; `shuffle` mixes within those lines, differently in each pass. Ranks
-    (by default those of `torch.distributed`) and `DataLoader(batch_size=None)` workers take
-    different lines. A new `iter()` goes on where the last one stopped.
+    It holds `buffer` lines at a time, and batches them by length so that rows times the longest
+    row is at most `max_tokens`. `shuffle` mixes those lines, differently each time the file is
+    read. Ranks (by default those of `torch.distributed`) and the workers of a
+    `DataLoader(batch_size=None)` take different lines. A new loop continues where the last one
+    stopped, with or without `shuffle`.
 
     >>> np.savetxt("text.txt", ["Hi", "Hello", "Ho"], "%s")
     >>> stream = TextStream("text.txt", "bytes", max_tokens=6, shuffle=False)
@@ -43,7 +40,6 @@ class TextStream(Resumable, IterableDataset[Batch]):
     [['1', '3'], ['2'], ['1', '3']]
     """
 
-    _before: dict[str, Any] | None = None  # the position before the latest batch
     # transformers' `Trainer` resumes by building a `DataLoader` from these.
     dataset, collate_fn = property(lambda self: self), staticmethod(default_convert)
     batch_size, drop_last, prefetch_factor = None, False, None
@@ -79,8 +75,10 @@ class TextStream(Resumable, IterableDataset[Batch]):
             "first tokens": list(map(int, sentences.encode(*first)[:16])),
         }  # fmt: skip
         # `place` is the next batch of `share`: its pass, its window of lines, its number in there.
-        self._position: dict[str, Any] = {"steps": 0, "workers": 1, "share": 0, "place": [0, 0, 0]}
-        self._warned, self._read_by_workers = False, _shared_flags()
+        self._cursor = Cursor({"steps": 0, "workers": 1, "share": 0, "place": [0, 0, 0]})
+        # A flag for each rank, in memory that DataLoader workers share with their parent.
+        self._read_by_workers = torch.zeros(_RANKS, dtype=torch.bool).share_memory_()
+        self._warned = False
 
     def _follow_ranks(self) -> None:
         # A trainer may start the process group late, and a spawned worker has none.
@@ -93,43 +91,43 @@ class TextStream(Resumable, IterableDataset[Batch]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._read_by_workers = state.get("_read_by_workers", _shared_flags()).share_memory_()
+        self._read_by_workers.share_memory_()  # a plain pickle or a copy does not keep that
 
-    def _iterate(self, stage: Stage) -> Batches:
-        restore_skipped_state(find_fit_loop(), self)
-        positions: deque[dict[str, Any]] = deque()
-        with closing(stage(self._read(self._position, positions))) as batches:
-            for batch in batches:
-                self._before, self._position = self._position, positions.popleft()
-                yield batch
+    def _iterate(self, cursor: Cursor[Position], stage: Stage) -> Batches:
+        self._follow_ranks()
+        info = get_worker_info()
+        if not (info and info.id):
+            self._warn_if_read_by_workers("this pass cannot go on where the last one stopped")
+            self._read_by_workers[self._rank % _RANKS] = bool(info)
+        steps = self._steps(cursor.at)
+        yield from cursor.follow(steps, lambda jobs: stage(_collate(job) for job in jobs))
+
+    def peek(self) -> Batch:
+        """Return the next batch, without moving the position."""
+        _, job = next(self._steps(self._cursor.at))
+        return _collate(job)
 
     def _warn_if_read_by_workers(self, result: str) -> None:
-        if self._read_by_workers[self._rank % len(self._read_by_workers)]:
+        if self._read_by_workers[self._rank % _RANKS]:
             warnings.warn(
                 f"DataLoader workers have read copies of this TextStream, so {result}. Keep one "
                 "iterator and save it with torchdata's StatefulDataLoader, or use Prefetcher.",
                 stacklevel=3,
             )
 
-    def _read(self, at: dict[str, Any], positions: deque[dict[str, Any]]) -> Batches:
-        """Yield the batches from `at` on, and append the position after each to `positions`."""
+    def _steps(self, at: Position) -> Iterator[tuple[Position, Lines]]:
+        """Yield the lines of each batch from `at` on, with the position after that batch."""
         self._follow_ranks()
         info, world_size = get_worker_info(), self._settings["world_size"]
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         share = worker * world_size + self._rank
-        if worker == 0:
-            self._warn_if_read_by_workers("this pass cannot go on where the last one stopped")
-            self._read_by_workers[self._rank % len(self._read_by_workers)] = bool(info)
         if at["steps"] and at["workers"] != workers:
             raise ValueError(f"The stream was read by {at['workers']} workers, not {workers}.")
         # Another rank's place means nothing here, so its steps are counted off from the start.
         place, done = (at["place"], at["steps"]) if at["share"] == share else ([0, 0, 0], 0)
         for steps, (after, items) in enumerate(self._plan(share, workers, place), done + 1):
             if steps > at["steps"]:
-                positions.append(
-                    {"steps": steps, "workers": workers, "share": share, "place": after}
-                )
-                yield collate([{"id": str(number), **shifted(ids)} for number, ids in items])
+                yield {"steps": steps, "workers": workers, "share": share, "place": after}, items
 
     def _plan(self, share: int, workers: int, start: list[int]) -> Iterator[tuple[list[int], Any]]:
         """Yield a share's batches from the place `start` on, each with the place after it."""
@@ -159,9 +157,10 @@ class TextStream(Resumable, IterableDataset[Batch]):
                     "Add lines, or raise max_item_tokens."
                 )
 
-    def _encode(self, lines: list[tuple[int, str]]) -> list[tuple[int, Any]]:
+    def _encode(self, lines: list[tuple[int, str]]) -> Lines:
         """Return the number and the ids of each line within the limit, shortest first."""
-        items, cap, limit = [], self._settings["max_tokens"], self._settings["max_item_tokens"]
+        items: Lines = []
+        cap, limit = self._settings["max_tokens"], self._settings["max_item_tokens"]
         for number, sentence in lines:
             ids = array("i", self._sentences.encode(number, sentence))
             said = f"{self._sentences.path}, line {number}: {len(ids) - 1} tokens"
@@ -186,8 +185,7 @@ class TextStream(Resumable, IterableDataset[Batch]):
         self._follow_ranks()
         if not get_worker_info():
             self._warn_if_read_by_workers("this state does not count their batches")
-        position = holds_a_batch(find_fit_loop()) and self._before or self._position
-        return {"version": 1, **self._settings, **position}
+        return {"version": 1, **self._settings, **self._cursor.at}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`. Another file, tokenizer or setting is refused."""
@@ -198,9 +196,13 @@ class TextStream(Resumable, IterableDataset[Batch]):
                     f"This state has {name} {state.get(name)}, but the stream has {value}. "
                     "Restore that, or start afresh."
                 )
-        self._position = {name: state[name] for name in self._position}
+        self._cursor.move({name: state[name] for name in self._cursor.at})
         self._read_by_workers.zero_()
 
     def __repr__(self) -> str:
-        cap, steps = self._settings["max_tokens"], self._position["steps"]
+        cap, steps = self._settings["max_tokens"], self._cursor.at["steps"]
         return f"<TextStream: at most {cap:,} tokens a batch, {steps:,} batches so far>"
+
+
+def _collate(lines: Lines) -> Batch:
+    return collate([{"id": str(number), **shifted(ids)} for number, ids in lines])

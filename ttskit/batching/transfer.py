@@ -160,7 +160,11 @@ def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> A
         mapping = copy.copy(value) if isinstance(value, MutableMapping) else {}
         mapping.update({key: map_tensors(change, part) for key, part in value.items()})
         return mapping
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
+        changed = copy.copy(value)
+        changed[:] = [map_tensors(change, part) for part in value]
+        return changed
+    if isinstance(value, tuple):
         parts = [map_tensors(change, part) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
     is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
