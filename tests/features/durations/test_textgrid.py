@@ -151,6 +151,11 @@ def test_long_runs_are_refused(save, piece):
         read_textgrid(save(piece * 200_001))
 
 
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(DataError, match="absent.TextGrid cannot be read"):
+        read_textgrid(tmp_path / "absent.TextGrid")
+
+
 def test_the_advice_for_a_latin_1_file_works(tmp_path):
     text, path = textgrid([(0, 1, "é")]), tmp_path / "a.TextGrid"
     path.write_bytes(text.encode("latin-1"))

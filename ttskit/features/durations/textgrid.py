@@ -8,6 +8,7 @@ import re
 import unicodedata
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,9 +45,11 @@ def read_textgrid(path: StrPath) -> dict[str, list[Interval]]:
 
 def _parse(path: StrPath) -> tuple[dict[str, list[Interval]], float]:
     """Return the tiers, and the second at which the grid ends."""
-    with open(path, "rb") as file:  # Praat saves as UTF-16 once a label is not ASCII
-        wide = file.read(2) in (BOM_UTF16_BE, BOM_UTF16_LE)
-    text = read_text(path, encoding="utf-16" if wide else UTF8)
+    encoding = UTF8
+    with suppress(OSError), open(path, "rb") as file:  # `read_text` explains any such error
+        if file.read(2) in (BOM_UTF16_BE, BOM_UTF16_LE):  # how Praat saves labels beyond ASCII
+            encoding = "utf-16"
+    text = read_text(path, encoding=encoding)
     values = (match for match in _VALUE.finditer(text) if match.lastindex)
 
     def take(kind: type, what: str, *choices: str) -> Any:
