@@ -1,7 +1,6 @@
 """One clip as the explorer shows it: its sound with some context, its mel and its symbols."""
 
 import io
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
 from ttskit import audio
-from ttskit.audio import sources
+from ttskit.audio import identity, sources
 from ttskit.display import plots
+from ttskit.display.plots import _frame_width
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig, log_mel, resolve_mel
 from ttskit.quality.review import Decision
@@ -62,7 +62,7 @@ def load(item: dict[str, Any], recipe: dict[str, Any], decision: Decision) -> Vi
     if view.mel is None:
         with suppress(DataError):  # too short for one frame
             view.mel, view.mel_at = log_mel(view.wave, view.rate, mel=config), view.wave_at
-    frames = len(item["mel"]) if "mel" in item else (view.end - start) / _frame(view)
+    frames = len(item["mel"]) if "mel" in item else (view.end - start) / _frame_width(view.config)
     symbols, durations = str(item.get("phonemes") or "").split(), item.get("durations", np.nan)
     if recipe.get("text") and "tokens" in item:
         symbols = [recipe["text"]["symbols"][token] for token in item["tokens"]]
@@ -71,19 +71,14 @@ def load(item: dict[str, Any], recipe: dict[str, Any], decision: Decision) -> Vi
     return view
 
 
-def _frame(view: View) -> float:
-    return view.config.hop_length / view.config.sample_rate
-
-
 @lru_cache(maxsize=16)  # a recording whose header gives no length is decoded to find it
-def _measure(source: str, modified: float) -> float:
+def _read_length(source: str, stamp: tuple[int, int]) -> float:
     samples, rate, _ = audio.read_header(source)
     return samples / rate
 
 
 def _listen(view: View, source: str, decision: Decision) -> None:
-    file = sources.source_file(source)
-    length = _measure(source, os.path.isfile(file) and os.path.getmtime(file))
+    length = _read_length(source, identity.stamp(identity.stat(source)))
     view.end = view.end or length
     first = max(min(view.start, decision.get("start", np.inf), length) - _AROUND, 0)
     last = min(max(view.end, decision.get("end", 0)) + _AROUND, length)
@@ -123,11 +118,13 @@ def to_message(view: View) -> tuple[dict[str, Any], list[bytes]]:
     facts = {
         "rate": rate,
         "wave": [view.wave_at, view.wave_at + len(wave) / rate],
-        "mel": [view.mel_at, view.mel_at + frames * _frame(view)],
+        "mel": [view.mel_at, view.mel_at + frames * _frame_width(view.config)],
         "cut": [view.start, view.end],
         "length": view.length,
         "symbols": view.symbols,
-        "edges": (view.start + np.cumsum([0, *view.durations]) * _frame(view)).tolist(),
+        "edges": (
+            view.start + np.cumsum([0, *view.durations]) * _frame_width(view.config)
+        ).tolist(),
         "problem": view.problem,
         "line": view.line,
     }
@@ -142,7 +139,7 @@ def to_figure(view: View) -> Figure | None:
         return values[first : round((view.end - at) / step) if len(view.wave) else None]
 
     wave = within(view.wave, view.wave_at, 1 / view.rate)
-    mel = () if view.mel is None else within(view.mel, view.mel_at, _frame(view))
+    mel = () if view.mel is None else within(view.mel, view.mel_at, _frame_width(view.config))
     if not len(wave) and not len(mel):
         return None
     figure = Figure(figsize=(9, 3.9), layout="constrained")

@@ -19,9 +19,10 @@ from ttskit.display import clips
 from ttskit.display.catalogue import Catalogue, Query, offending_line
 from ttskit.display.outputs import Still, png
 from ttskit.errors import DataError
-from ttskit.files import StrPath
+from ttskit.files import StrPath, read_text
 from ttskit.quality.review import Decision, Review, amend, apply_decisions, tally
 
+_HERE = Path(__file__).parent
 _PAGE = 100  # entries in the list at once; the browser never gets more
 
 
@@ -39,13 +40,9 @@ def explore(data: Any, *, review: StrPath = "review.json") -> "Explorer":
     return Explorer(data, Review(review))
 
 
-def _read(*names: str) -> str:
-    return "\n".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
-
-
 class _Front(anywidget.AnyWidget):
-    _esm = _read("timeline.js", "explorer.js")
-    _css = _read("explorer.css")
+    _esm = read_text(_HERE / "timeline.js") + read_text(_HERE / "explorer.js")
+    _css = read_text(_HERE / "explorer.css")
     menus = traitlets.Dict().tag(sync=True)
 
 

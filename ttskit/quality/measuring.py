@@ -8,7 +8,7 @@ import numpy as np
 from ttskit.audio import AudioError, Clip, levels
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
-from ttskit.features.durations import hmm
+from ttskit.features.durations import fit_aligner, hmm
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import MelConfig, min_samples
@@ -35,13 +35,12 @@ def measure_corpus(
     """
     window = max(mel.n_fft, min_samples(mel) + 1) / mel.sample_rate
     sound = Extractor(partial(_measure, window), version=_VERSION, settings=window, needs=("clip",))
-    extractors, symbols = {"sound": sound}, []
-    if asr is not None:
-        extractors["heard"] = recognizer(asr)
+    extractors, inputs = {"sound": sound}, {}
     if aligned:
-        symbols = list(map(partial(_split, aligned), corpus["text"], corpus["language"]))
+        inputs["symbols"] = list(map(partial(_split, aligned), corpus["text"], corpus["language"]))
         extractors |= _ALIGNING
-    inputs = {"symbols": symbols} if aligned else None
+    if asr is not None:  # last, so that a row which it refuses still gets its other measures
+        extractors["heard"] = recognizer(asr)
     found = measure_clips(
         corpus, extractors, inputs, errors="keep", workers=workers or None, label="Auditing"
     )
@@ -79,11 +78,6 @@ def _split(tokenizer: Tokenizer, text: str, language: str) -> list[str] | DataEr
         return _NO_SYMBOLS
 
 
-def _fit(spans: list, inputs: list[dict], workers: int | None) -> str:
-    pairs = [(given["symbols"], span) for given, span in zip(inputs, spans)]
-    return hmm.learn(pairs, workers).to_bytes().decode()
-
-
 def _find_misfits(learnt: str, examples: list[hmm.Example]) -> list[float]:
     return [each.misfit for each in hmm.Aligner.from_bytes(learnt.encode()).align_all(examples)]
 
@@ -92,11 +86,7 @@ _NO_SYMBOLS = DataError("The text has no symbols.")  # which the checks of the t
 _ALIGNING = {
     "example": Extractor(hmm.make_example, needs=("symbols", "audio", "rate"), keep=False),
     "misfit": Extractor(
-        _find_misfits,
-        version=hmm.VERSION,
-        needs=("example",),
-        batch_size=64,
-        fit=_fit,
+        _find_misfits, version=hmm.VERSION, needs=("example",), batch_size=64, fit=fit_aligner
     ),
 }
 

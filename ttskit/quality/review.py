@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit.corpus import Corpus
+from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
 from ttskit.files import UTF8, StrPath, local_path, lock_beside, read_text, write_atomic
 from ttskit.quality.report import Finding, Report
@@ -207,7 +208,7 @@ def as_corpus(data: Any) -> Corpus:
     """Return the rows behind a corpus, a report or a store."""
     if isinstance(data, Corpus | Report):
         return data.corpus if isinstance(data, Report) else data
-    if not hasattr(data, "recipe"):
+    if not isinstance(data, Selectable):  # a store, which this folder cannot import
         raise TypeError(f"Give a corpus, a store or an audit's report, not {type(data).__name__}.")
     first = data[0] if len(data) else {}
     names = [name for name in first if np.isscalar(first[name])]
