@@ -244,7 +244,7 @@ def test_bars_players_and_sliders_work_and_text_stays_text(lab, tmp_path):
     player.press("Space")
     lab.page.wait_for_function("audio => audio.currentTime > 0.1", arg=player.element_handle())
     for i in range(3):
-        expect(lab.output.locator(".jp-OutputArea-output").nth(i)).to_contain_text(HOSTILE)
+        expect(lab.output.locator(".jp-RenderedHTMLCommon").nth(i)).to_contain_text(HOSTILE)
     assert lab.page.locator("mjx-container, .MathJax").count() == 0
 
     lab.explore(f"tk.audit(corpus[2:3].with_columns(id={HOSTILE!r}, speaker={HOSTILE!r}))")

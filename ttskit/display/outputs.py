@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets
 import matplotlib.pyplot as plt
@@ -102,7 +102,7 @@ def interact(draw: Callable[..., Figure | Axes], **controls: ipywidgets.ValueWid
 
 def png(picture: Figure | Axes) -> bytes:
     """Render a figure, or the figure of some axes, and keep the notebook from showing it too."""
-    file = io.BytesIO()
-    picture.figure.savefig(file, format="png", dpi=100, facecolor="white")
-    plt.close(picture.figure)
+    file, figure = io.BytesIO(), cast(Figure, picture.figure)
+    figure.savefig(file, format="png", dpi=100, facecolor="white")
+    plt.close(figure)
     return file.getvalue()
