@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from ttskit.errors import DataError
 from ttskit.text.english import join_english, split_english
@@ -16,7 +18,11 @@ UNSPACED = (
     "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 )
 # Apostrophes, invisible joiners, and the vowel points that Hebrew and Arabic usually leave out.
-_IGNORED = re.compile("['’‘ʼ`\u00ad\u200c-\u200f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0652]")
+_IGNORED = re.compile(
+    "['’‘ʼ`\u00ad\u200c-\u200f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0652\u0670]"
+)
+_VARIANTS = str.maketrans("كيىأإآё", "کییاااе")  # Arabic, Persian and Russian write either
+_THOUSANDS = re.compile(r"(?<!\d)\d{1,3}(?:[., ]\d{3})+(?!\d)")
 
 
 class _Spoken(dict[int, int | None]):
@@ -46,13 +52,14 @@ def is_unspaced(character: str) -> bool:
 
 
 def spell(text: str, language: str = "") -> str:
-    """Return a text's letters, with numbers as English words, since either may be heard.
+    """Return a text's letters, spelt one way and with numbers as words, to compare with another's.
 
-    >>> spell("In 1,455.")
-    'infourteenfiftyfive'
+    >>> spell("In 1,455."), spell("25 Äpfel", "de"), spell("學習")
+    ('infourteenfiftyfive', 'fünfundzwanzigäpfel', '学习')
     """
-    text = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-    return letters(re.sub("[0-9]+", lambda digits: year_or_cardinal(digits[0]), text))
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", _normalize(text, parse_language(language).code))
+    text = re.sub("[0-9]+", lambda digits: year_or_cardinal(digits[0]), text)
+    return letters(_IGNORED.sub("", text))
 
 
 def mismatch(text: str, heard: str, language: str = "") -> float:
@@ -69,16 +76,16 @@ def mismatch(text: str, heard: str, language: str = "") -> float:
 def split_words(text: str, language: str = "") -> list[str]:
     """Return the words that error rates count, without case or punctuation.
 
-    In English, numbers and titles are spelt out. A text in Latin letters that has no `language`
-    is taken for English.
+    Numbers are spelt out, and in English so are titles. A text in Latin letters that has no
+    `language` is taken for English.
 
     >>> split_words("Mr. Lee's 21st, 5% off!")
     ['mister', 'lees', 'twenty', 'first', 'five', 'percent', 'off']
     >>> split_words("我用 Wi-Fi。", "zh")
     ['我', '用', 'wi', 'fi']
     """
-    text = unicodedata.normalize("NFKC", text).replace("İ", "i").casefold()
     code = parse_language(language).code
+    text = _normalize(text, code)
     if letters(text) and (code == "en" if code else _is_latin(text)):
         text = _spell_english(text)
     words, alone = [""], False
@@ -91,6 +98,47 @@ def split_words(text: str, language: str = "") -> list[str]:
         if kind in "LMN":
             words[-1] += char
     return list(filter(None, words))
+
+
+def _normalize(text: str, code: str) -> str:
+    """Return a text in lower case, with one form of each letter, and numbers as in its language."""
+    text = unicodedata.normalize("NFKC", text).replace("İ", "i")
+    text = text.replace("I", "ı") if code in ("tr", "az") else text.replace("ı", "i")
+    text = text.casefold().translate(_VARIANTS)
+    if code != "ja" and re.search("[\u3400-\u9fff]", text):
+        text = _load_simplifier()(text)
+    if code not in ("", "en"):
+        text = _THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
+        text = re.sub(r"\d+", lambda digits: _read_number(digits[0], code), text)
+    return text
+
+
+@cache
+def _load_simplifier() -> Callable[[str], str]:
+    from opencc import OpenCC
+
+    return OpenCC("t2s").convert  # from traditional to simplified Chinese
+
+
+@cache
+def _load_numbers(code: str) -> Any:
+    from unicode_rbnf import RbnfEngine
+
+    return RbnfEngine.for_language("no" if code == "nb" else code)
+
+
+@cache
+def _read_number(digits: str, code: str) -> str:
+    """Return a whole number in words, or its digits if there are no rules for it."""
+    from unicode_rbnf.engine import RbnfError
+
+    year = code in ("da", "de", "nb", "nl", "sv") and re.fullmatch("1[1-9]..", digits)
+    rules = ["spellout-numbering-year"] if year else None  # "neunzehnhundert..."
+    try:
+        found = _load_numbers(code).format_number(int(digits), ruleset_names=rules)
+    except (RbnfError, ValueError):
+        return digits
+    return unicodedata.normalize("NFKC", found.text).casefold().translate(_VARIANTS)
 
 
 def _is_latin(text: str) -> bool:
