@@ -1,3 +1,4 @@
+import hashlib
 import json
 import pickle
 import sys
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import ttskit as tk
 from ttskit.text.espeak import _list_voices, find_voice
+from ttskit.text.order import list_table
 
 
 def learn(name, *texts, **options):
@@ -21,12 +23,79 @@ def through_json(tokenizer, **options):
     return tk.tokenizer(json.loads(json.dumps({"text": tokenizer.to_recipe()})), **options)
 
 
-def test_a_table_is_sorted_once_and_then_only_grows():
-    first = learn("characters", "db")
+def test_a_learnt_table_is_sorted_once_and_then_only_grows():
+    first = learn("symbols", "d b")
     assert first.symbols == ["<pad>", "b", "d"]
-    later = tk.tokenizer("characters").inherit(first.to_recipe()).extend("dca")
+    later = tk.tokenizer("symbols").inherit(first.to_recipe()).extend("dca")
     assert later.symbols == ["<pad>", "b", "d", "a", "c"]
-    assert first.encode("bd") == later.encode("bd") == [1, 2]
+    assert first.encode("b d") == later.encode("b d") == [1, 2]
+
+
+def test_the_order_of_characters_never_changes():
+    """Trained models depend on it. A new group may only be added at the end."""
+    assert tk.tokenizer("characters").encode("a Z~") == [66, 1, 59, 95]  # the code point less 31
+    digest = hashlib.sha256("".join(list_table(13)).encode()).hexdigest()
+    assert digest[:16] == "24ca2036bf4f059c"
+
+
+SCRIPTS = {  # two texts in each, with no letter in common
+    "Latin": ("The end.", "Größ: ¿qué? “ł” – ễ ı ș ɔ ṣ ŵ 7 €…"),
+    "Cyrillic": ("да", "Їжїк ёң"),
+    "Greek": ("ναι", "ὁδός"),
+    "Arabic": ("نعم", "پژوهش؟"),
+    "Devanagari": ("हाँ", "क्षत्रिय।"),
+    "Thai": ("ใช่", "สวัสดี"),
+    "Korean": ("네", "똠방각하"),
+    "Chinese": ("是", "龘靐，のカ。"),
+}
+
+
+@pytest.mark.parametrize(("seen", "unseen"), SCRIPTS.values(), ids=SCRIPTS)
+def test_a_table_covers_the_whole_script(seen, unseen):
+    trained = through_json(learn("characters", seen))
+    assert trained.decode(trained.encode(unseen)) == unseen
+    assert tk.tokenizer("characters").inherit(trained.to_recipe()).extend(unseen) == trained
+
+
+@pytest.mark.slow
+def test_an_id_depends_on_the_symbol_alone():
+    texts = [text for pair in SCRIPTS.values() for text in pair]
+    grown = tk.tokenizer("characters")
+    for text in texts[1::2] + texts[::2]:
+        grown = (
+            through_json(grown.extend(text)) if len(grown.symbols) < 3000 else grown.extend(text)
+        )
+    for text in texts[::2]:
+        alone = learn("characters", text)
+        assert alone.encode(text) == grown.encode(text)
+        assert alone.symbols == grown.symbols[: len(alone.symbols)]
+    assert len(learn("characters", *SCRIPTS["Latin"]).symbols) < 1000
+
+
+@pytest.mark.slow
+def test_rare_characters_get_ids_too():
+    text = "\x85♪😀𠮩\ue000𐐀\U0010fffd"
+    tokenizer = learn("characters", text)
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_the_compact_table_of_an_earlier_release_is_kept():
+    old = {"name": "characters", "symbols": ["<pad>", "b", "d"]}
+    for tokenizer in tk.tokenizer("characters").inherit(old), tk.tokenizer(old):
+        assert tokenizer.extend("dca").symbols == ["<pad>", "b", "d", "a", "c"]
+
+
+def test_phones_of_several_letters_are_learnt_but_never_renumber_a_table():
+    assert tk.tokenizer("phonemes").extend(["B", "AH0"]).symbols == ["<pad>", "AH0", "B"]
+    trained = through_json(learn("characters", "B"))
+    assert trained.extend(["B", "AH0"]).symbols == [*trained.symbols, "AH0"]
+
+
+def test_english_refuses_other_languages():
+    english = tk.tokenizer("english")
+    assert english.encode("May 3.", "en-GB") == english.encode("May 3.")
+    with pytest.raises(tk.DataError, match="'de', but text='english'.*text='characters'"):
+        english.encode("am 3. Mai", "de")
 
 
 def test_a_fixed_table_never_changes():
@@ -34,9 +103,10 @@ def test_a_fixed_table_never_changes():
     assert fixed.extend("xyz").inherit({"symbols": list("_ab")}).symbols == list("_ba")
 
 
-def test_an_unlearnt_table_says_so():
-    with pytest.raises(tk.DataError, match="not learnt yet"):
-        tk.tokenizer("characters").encode("a")
+@pytest.mark.parametrize("name", ["characters", "symbols"])
+def test_a_new_tokenizer_says_how_to_get_a_symbol_that_it_lacks(name):
+    with pytest.raises(tk.DataError, match=r"U\+044F.*store.tokenizer.*extend"):
+        tk.tokenizer(name).encode("я")
 
 
 def test_unknown_symbols_are_named():
@@ -99,7 +169,7 @@ def test_g2p_gives_symbols_or_text():
 
 
 def test_a_recipe_made_with_g2p_asks_for_it():
-    tokenizer = learn("characters", "ab", g2p=str.upper)
+    tokenizer = learn("characters", "ab", g2p=str.upper, symbols="_AB")
     assert through_json(tokenizer, g2p=str.upper).encode("ba") == [2, 1]
     assert through_json(tokenizer).decode([2, 1]) == "BA"
     with pytest.raises(ValueError, match="g2p="):
@@ -129,6 +199,7 @@ def espeak():
     pytest.importorskip("espeakng_loader")
 
 
+@pytest.mark.slow
 def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
     corpus = tk.demo_corpus(held_out=True)
     with ThreadPoolExecutor(4) as pool:
@@ -137,7 +208,7 @@ def test_phonemes_equal_the_demo_corpus_from_many_threads(espeak):
 
 
 def test_phonemes_keep_their_language_in_the_recipe(espeak):
-    german = through_json(learn("phonemes", "Ja, nein.", language="de"))
+    german = through_json(tk.tokenizer("phonemes", language="de"))
     assert german.decode(german.encode("Nein, ja.")) == "n ˈ a ɪ n , | j ˈ ɑ ː ."
     with pytest.raises(ValueError, match="'elvish' is unknown.*'de'"):
         tk.tokenizer("phonemes", language="elvish").encode("Hello.")

@@ -10,12 +10,13 @@ from typing import Any
 from ttskit.errors import DataError, check_choice
 from ttskit.text.english import SYMBOLS, join_english, split_english
 from ttskit.text.espeak import find_voice, script_of, split_phonemes
-from ttskit.text.languages import match_language
+from ttskit.text.languages import match_language, parse_language
+from ttskit.text.order import PAD, cover, list_table
 from ttskit.text.pretrained import Pretrained, is_pretrained, list_symbols
 
-PAD = "<pad>"
 _DEFAULT_VOICE = "en-us"
 _NAMES = ("characters", "bytes", "symbols", "english", "phonemes")
+_ORDERED = ("characters", "phonemes")  # whose ids follow from `order`
 _BYTES = [chr(byte) if 32 <= byte < 127 else f"<0x{byte:02X}>" for byte in range(256)]
 _TABLES = {"bytes": [PAD, *_BYTES], "english": SYMBOLS}
 
@@ -34,11 +35,12 @@ class Tokenizer:
     _g2p: G2P | None = None
     _voices: tuple[str, ...] = ()  # what a store's rows were read in, unless all in `language`
     _chosen: bool = field(default=False, compare=False)  # whether language= was passed
+    _new: bool = field(default=False, compare=False)  # made by name, and not extended yet
 
     def encode(self, text: str, language: str = "") -> list[int]:
         """Return the ids of a text. A symbol that the table lacks is a `DataError`.
 
-        `phonemes` needs the text's `language` if its store has several. The others ignore it.
+        `phonemes` needs the text's `language` if its store has several.
         """
         if not language and len(self._voices) > 1:
             raise ValueError(f"Pass language=: this tokenizer knows {', '.join(self._voices)}.")
@@ -75,6 +77,11 @@ class Tokenizer:
         if not isinstance(source, str):
             symbols = list(source)
         elif self.name == "english":
+            if not self._g2p and parse_language(language).code not in ("", "en"):
+                raise DataError(
+                    f"The text's language is {language!r}, but text='english' reads only English. "
+                    "Use text='characters' or text='phonemes', or correct the language."
+                )
             symbols = split_english(source)
         elif self.name == "phonemes":
             table = self._index if self._fixed else {}
@@ -111,22 +118,27 @@ class Tokenizer:
     @property
     def is_new(self) -> bool:
         """Whether the table still waits for its texts: it is not fixed, nor from a store."""
-        return len(self.symbols) == 1
+        return (self._new and not self._fixed) or len(self.symbols) == 1
 
     def extend(self, symbols: Iterable[str], languages: Iterable[str] = ()) -> "Tokenizer":
-        """Return a tokenizer that also has these symbols, unless its table is fixed."""
+        """Return a tokenizer that also has these symbols, unless its table is fixed.
+
+        >>> tokenizer("characters").extend("я").encode("Ja, я")
+        [43, 66, 13, 1, 2115]
+        """
         voices = set(self._voices)
         for language in set(languages) if self.name == "phonemes" else ():
             with suppress(DataError, ModuleNotFoundError):  # g2p may have read it without eSpeak
                 voices.add(self._choose_voice(language))
-        new = [] if self._fixed else sorted(set(symbols) - set(self.symbols))
-        return replace(self, symbols=self.symbols + new, _voices=tuple(sorted(voices)))
+        table = self.symbols if self._fixed else self._grow(set(symbols))
+        return replace(self, symbols=table, _voices=tuple(sorted(voices)), _new=False)
 
     def inherit(self, recipe: Mapping[str, Any]) -> "Tokenizer":
         """Return a tokenizer that keeps the ids of an older one's recipe, unless it is fixed."""
         if self._fixed:
             return self
-        return replace(self, symbols=list(recipe["symbols"])).extend(self.symbols[1:])
+        old = replace(self, symbols=list(recipe["symbols"]), _new=False)
+        return old if self.is_new else old.extend(self.symbols[1:])
 
     def to_recipe(self) -> dict[str, Any]:
         """Return the JSON from which `tokenizer` builds this tokenizer again."""
@@ -148,6 +160,15 @@ class Tokenizer:
     def _index(self) -> dict[str, int]:
         first = 0 if self.name == "pretrained" or self.symbols[0] == " " else 1  # or it only pads
         return {symbol: index for index, symbol in enumerate(self.symbols) if index >= first}
+
+    def _grow(self, symbols: set[str]) -> list[str]:
+        """Return the table with whole scripts added, and then any other symbols in sorted order."""
+        table = self.symbols
+        if self.name in _ORDERED and all(len(symbol) == 1 for symbol in symbols):
+            table = cover(table, symbols)
+        elif self.is_new:  # phones such as "AH0" are an open vocabulary, which is learnt
+            table = table[:1]
+        return table + sorted(symbols.difference(table))
 
     def _choose_voice(self, language: str) -> str:
         """Return the eSpeak voice for a row: its language's, unless language= chose an accent."""
@@ -172,7 +193,7 @@ class Tokenizer:
         )
         fix = "Spell it out, remove it, or use a table that has it."
         if self.is_new:
-            fix = "Its table is not learnt yet: use store.tokenizer, or pass symbols=."
+            fix = "Use store.tokenizer, pass symbols=, or add them: tokenizer.extend(symbols)."
         elif self.name == "english" and scripts:
             fix = f"It does not read {scripts} script. Use text='characters', or text='phonemes'."
         elif self.symbols[0] in unknown:
@@ -230,7 +251,8 @@ def tokenizer(
     else:
         check_choice("text", name, _NAMES)
         spoken = _DEFAULT_VOICE if name == "phonemes" else None
-        base = Tokenizer(name, list(_TABLES.get(name, [PAD])), False, spoken, name in _TABLES)
+        table = list_table() if name in _ORDERED else _TABLES.get(name, [PAD])
+        base = Tokenizer(name, list(table), False, spoken, name in _TABLES, _new=True)
     if language and base.name != "phonemes":
         raise ValueError(f"language= is for the phonemes tokenizer, not for {base.name!r}.")
     if symbols is not None:
