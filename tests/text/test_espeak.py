@@ -1,15 +1,21 @@
 """Phonemes in each row's language, checked against eSpeak NG's own C interface."""
 
 import ctypes
+import gzip
 import json
 import pickle
+import re
 import unicodedata
 import warnings
+from functools import cache, partial
+from pathlib import Path
 
 import pytest
 
 import ttskit as tk
 from ttskit.text import espeak
+from ttskit.text.english import mend_for_espeak
+from ttskit.text.misreadings import find_misreadings
 
 loader = pytest.importorskip("espeakng_loader")
 pytest.importorskip("phonemizer")
@@ -97,9 +103,9 @@ def test_phonemize_gives_stress_punctuation_and_spaces():
     assert espeak.phonemize("Hello,  world!", "EN") == "həlˈoʊ, wˈɜːld!"
 
 
-def test_english_rows_keep_the_released_recipe():
+def test_english_rows_give_the_recipe_of_a_tokenizer_without_a_store():
     released = {"name": "phonemes", "fixed": False, "blank": False, "language": "en-us"}
-    released |= {"g2p": False, "symbols": ["<pad>", *sorted(set("ɡˈʊd|nˈaɪt"))]}
+    released |= {"g2p": False, "symbols": PHONEMES.symbols}
     assert prepare(rows("", "en", "EN", "en-US")).recipe["text"] == released
 
 
@@ -206,7 +212,7 @@ def test_a_word_in_brackets_is_no_switch():
     [
         ("你好，你好吗？好！「好」、好。", "zh", "，？！「」、。"),
         ("नमस्ते दुनिया।", "hi", "।"),
-        ("مرحبا، كيف؟", "ar", "،؟"),
+        ("مَرْحَبًا، كَيْفَ؟", "ar", "،؟"),
         ("„Ja“ – nein.", "de", "„“–."),
         ("¿Sí?", "es", "¿?"),
     ],
@@ -222,19 +228,79 @@ def test_other_scripts_punctuation_is_kept(text, language, marks):
         ("£1 or €5M", "one pound or five million euros"),
         ("at 7:05 or 10:00", "at seven oh five or ten o'clock"),
         ("-5 and .5", "minus five and point five"),
+        ("Sgt. Lee Jr.", "sergeant. Lee junior."),
     ],
 )
-def test_amounts_are_read_properly_in_english(text, reading):
+def test_amounts_and_titles_are_read_properly_in_english(text, reading):
     assert spoken(text) == spoken(reading)
 
 
+MISREAD = {  # each text, and the part of it that eSpeak gets wrong
+    "en": ["[¥500]", "[16:9]", "Henry [VIII]", "henry [viii]", "[10 000]", "[1/2]", "5 [km] on"],
+    "de": ["[$4.99]", "am [3.] Mai", "[bzgl.] der", "[Dr.] Lee", "[z.]B.", "Um [ca.] fünf"],
+    "ru": ["[10 000]", "[з+амок]", "[за́мок]", "[5-й] дом", "в 1990 [г.] он", "[XIX] век"],
+    "pl": ["[-5]", "[5-7]", "Ludwik [XIV]"],
+    "es": ["a las [7:05]", "[1.º]", "[3.5.2020]", "en [example.com]"],
+}
+
+
 @pytest.mark.parametrize(
-    ("text", "language"), [("$4.99", "de"), ("7:05", "es"), ("¥500", "en"), ("16:9", "en")]
+    ("marked", "language"), [(text, key) for key, texts in MISREAD.items() for text in texts]
 )
-def test_other_amounts_are_named(text, language):
-    with pytest.raises(tk.DataError, match="Write it in words") as caught:
-        spoken(f"a {text}, b", language)
-    assert repr(text) in str(caught.value)
+def test_what_espeak_misreads_is_named(marked, language):
+    before, part, after = re.split(r"[][]", marked)
+    with pytest.raises(tk.DataError, match=f"{re.escape(repr(part))}.*Write it as it is said"):
+        spoken(before + part + after, language)
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("In 1984 the 21st had 10,000 or 3.141 at 5 pm", "en"),
+        ("I mix a CD on example.com", "en"),
+        ("Es sind -5 oder 3,5 oder 10.000", "de"),
+        ("10 000", "pl"),
+        ("Lo vi ayer", "es"),
+        ("יֶלֶד טוֹב", "he"),
+    ],
+)
+def test_what_espeak_reads_well_is_read_as_espeak_says_it(text, language, directly):
+    assert spoken(text, language).split() == directly(text, espeak.find_voice(language))
+
+
+@pytest.mark.parametrize("text", ["Es war 1990. Dann nicht.", "gut. ja", "J. Lee geht's. Ja"])
+def test_the_end_of_a_sentence_and_an_initial_are_no_abbreviations(text):
+    assert spoken(text, "de").count(".") == text.count(".")
+
+
+@pytest.mark.slow
+def test_no_line_of_ljspeech_is_refused(data):
+    with gzip.open(data / "ljspeech_full/metadata.csv.gz", "rt", encoding="utf-8") as lines:
+        text = mend_for_espeak("\n".join(line.rstrip().split("|")[2] for line in lines))
+    speak = cache(partial(espeak._speak, voice="en-us"))
+    assert len(text) > 1_000_000 and list(find_misreadings(text, True, speak)) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [("สวัสดีครับ", "th"), ("မင်္ဂလာပါ", "my"), ("שלום עולם", "he"), ("שָׁלוֹם", "he"), ("مرحبا", "ar")],
+)
+def test_writing_that_espeak_gives_wrong_sounds_points_to_g2p(text, language):
+    with pytest.raises(tk.DataError, match="cannot read.*g2p="):
+        spoken(text, language)
+
+
+def test_each_mandarin_tone_has_its_own_tokens():
+    assert len({spoken(syllable, "zh") for syllable in "妈麻马骂吗"}) == 5
+    assert re.findall(r"5\d?", spoken("他骂妈，再见！“天”大", "zh")) == [
+        "5",
+        "51",
+        "5",
+        "51",
+        "51",
+        "5",
+        "51",
+    ]
 
 
 def test_a_text_is_given_to_espeak_once(monkeypatch):
@@ -264,3 +330,22 @@ def test_vits_table():
     tokenizer = tk.tokenizer("phonemes", symbols=VITS, language="de")
     assert tokenizer.encode("Ja, Licht") == [6, 10, 8, 11, 1, 2, 13, 10, 9, 7, 14]
     assert tokenizer.decode(tokenizer.encode("Ja, Licht")) == "jˈɑː, lˈɪçt"
+
+
+@pytest.mark.slow
+def test_the_documented_ids_for_piper_are_pipers_own(data):
+    """Runs the example in docs/text.md against the two functions that Piper trains with."""
+    pytest.importorskip("piper")
+    from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP, phonemes_to_ids
+    from piper.phonemize_espeak import EspeakPhonemizer
+
+    page = (Path(__file__).parents[2] / "docs/text.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```py\n(from piper.*?)```", page, re.DOTALL)
+    config = {"phoneme_id_map": DEFAULT_PHONEME_ID_MAP, "espeak": {"voice": "en-us"}}
+    exec(example, names := {"tk": tk, "config": config})
+    with gzip.open(data / "ljspeech_full/metadata.csv.gz", "rt", encoding="utf-8") as lines:
+        texts = [line.rstrip().split("|")[2] for line in lines][::26]
+    pipers = EspeakPhonemizer()
+    for text in texts:
+        expected = phonemes_to_ids(sum(pipers.phonemize("en-us", text), []))
+        assert [1, *names["piper"].encode(text), 2] == expected, text

@@ -206,12 +206,18 @@ def _spell(pattern: re.Pattern[str], read: Callable[[re.Match[str]], str], text:
     return pattern.sub(apart, text)
 
 
-def spell_amounts(text: str) -> str:
-    """Rewrite money, times, minus signs and bare decimals, which eSpeak NG misreads too.
+def mend_for_espeak(text: str) -> str:
+    """Write out what eSpeak NG misreads: amounts, times, some titles, and the dot in a name.
 
-    >>> spell_amounts("At 7:05 it was -.5, for $4.99.")
-    'At seven oh five it was minus point five, for four dollars, ninety-nine cents.'
+    >>> mend_for_espeak("At 7:05 Sgt. Lee paid $4.99 on example.com.")
+    'At seven oh five sergeant. Lee paid four dollars, ninety-nine cents on example dot com.'
     """
+    text = re.sub(r"\b(?ai:(drs|jr|ltd?|sgt))(?=\.)", lambda m: _ABBREVIATIONS[m[1].lower()], text)
+    return re.sub(r"(?<=\w)\.(?=[a-z]{2})", " dot ", _spell_amounts(text))
+
+
+def _spell_amounts(text: str) -> str:
+    """Rewrite money, times, minus signs and decimals such as ".5"."""
     if not re.search("[0-9]", text):
         return text
     text = re.sub(r"(?<![^\s(\[\"“])(?<![0-9] )[-−](?=[$£€]?\.?[0-9])", "minus ", text)
@@ -237,7 +243,7 @@ def _mend_numbers(text: str) -> str:
     if not re.search("[0-9]", text):
         return text
     text = _spell(_DEGREES, _mend_degrees, text)
-    text = spell_amounts(text)
+    text = _spell_amounts(text)
     if found := re.search(_DIGITS + "(:[0-9]+)+", text):
         raise DataError(f"{found[0]!r} could be a ratio, a score or a time. Write it in words.")
     text = re.sub(r"(?<=[a-z])(?=[0-9])|(?<=[0-9])(?!(st|nd|rd|th|s)\b)(?=[a-z])", " ", text)

@@ -1,32 +1,34 @@
-"""IPA from eSpeak NG, for languages as corpora write them, with its misreadings reported."""
+"""IPA from eSpeak NG. A text that it would misread is an error."""
 
+import ctypes
 import re
 import threading
 import unicodedata
 import warnings
 from collections.abc import Container
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ttskit.errors import DataError, require
-from ttskit.text.english import spell_amounts
+from ttskit.text.english import mend_for_espeak
 from ttskit.text.languages import parse_language
+from ttskit.text.misreadings import find_misreadings
 
 WORD_GAP = "|"  # a space could not be a symbol in space-separated text
 _LOCK = threading.Lock()  # eSpeak keeps its state in globals
 _SWITCH = re.compile(r"\(([a-z]{2,3}(?:-[a-z0-9]+)*)\)")  # "(en)", where it changes language
 _MARKS = ';:,.!?¡¿—…"«»“”(){}[]„‹›。，、！？；：．｡､（）「」『』《》〈〉【】،؛؟۔।॥։።፣፤፧၊။'
-_MISREAD = re.compile(r"[$£€¥₹₩] ?\.?[0-9][0-9.,]*(?<![.,])|(?<![0-9])[0-9]+(?::[0-9]+)+")
+_VOWEL_MARK = re.compile("[\u05b0-\u05bc\u064b-\u0652]")  # of Hebrew and Arabic
 
 _USUAL_VOICES = {"en": "en-us", "fr": "fr-fr", "zh": "cmn"}  # where that is not the bare code
-# The languages that read each script. Others say "Chinese letter", or spell words out.
+# The languages that read each script. Others say "Chinese letter", or give wrong sounds.
 _READERS = {
     "Arabic": "ar fa ku sd ug ur", "Armenian": "hy hyw", "Bengali": "as bn bpy",
     "Chinese": "cmn hak yue", "Cyrillic": "ba be bg bs cv kaa kk ky mk nog ru sr tt uk uz",
     "Devanagari": "hi kok mr ne", "Ethiopic": "am ti", "Georgian": "ka", "Gujarati": "gu",
     "Gurmukhi": "pa", "Hangul": "ko", "Hebrew": "he", "Hiragana": "ja", "Kannada": "kn",
-    "Katakana": "ja", "Khmer": "", "Lao": "", "Malayalam": "ml", "Myanmar": "my shn",
-    "Oriya": "or", "Sinhala": "si", "Tamil": "ta", "Telugu": "te", "Thai": "th", "Tibetan": "",
+    "Katakana": "ja", "Khmer": "", "Lao": "", "Malayalam": "ml", "Myanmar": "",
+    "Oriya": "or", "Sinhala": "si", "Tamil": "ta", "Telugu": "te", "Thai": "", "Tibetan": "",
 }  # fmt: skip
 
 
@@ -37,6 +39,8 @@ def phonemize(text: str, language: str) -> str:
     misread is a `DataError`. A loan word that it reads in another language is a warning.
     """
     voice = find_voice(language)
+    if voice.startswith("en"):
+        text = mend_for_espeak(text)
     spoken, others = _read(text, voice)
     for other in others:  # the message names no text, so that Python shows it only once
         warnings.warn(
@@ -52,7 +56,7 @@ def split_phonemes(text: str, voice: str, table: Container[str] = ()) -> list[st
 
     A model's own `table` may have a space between words, and "ç" whole rather than in two parts.
     """
-    spoken = phonemize(spell_amounts(text) if voice.startswith("en") else text, voice)
+    spoken = phonemize(text, voice)
     if WORD_GAP in table or " " not in table:
         spoken = spoken.replace(" ", WORD_GAP)
     parts = unicodedata.normalize("NFD", spoken)
@@ -88,11 +92,17 @@ def script_of(char: str) -> str:
 @lru_cache(maxsize=100_000)  # about 50 MB when full; a corpus is read again by every `prepare`
 def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
     """Return the IPA, and the other languages that eSpeak switched to."""
-    if found := _MISREAD.search(text):
-        raise DataError(f"eSpeak NG misreads {found[0]!r} in {voice!r}. Write it in words.")
-    for letter in re.findall(r"[^\x00-\u036f]", text):
+    for part in find_misreadings(text, voice.startswith("en"), partial(_speak, voice=voice)):
+        raise DataError(f"eSpeak NG may misread {part!r} in {voice!r}. Write it as it is said.")
+    scripted = [char for char in re.findall(r"[^\x00-\u036f]", text) if script_of(char) in _READERS]
+    for letter in scripted:
         _check_letter(letter, voice)
-    spoken = _speak(text, voice)
+    if voice in ("ar", "he") and 4 * len(_VOWEL_MARK.findall(text)) < len(scripted):
+        raise _unreadable("text without vowel marks", voice)
+    spoken = _speak_mandarin(text, voice) if voice.startswith("cmn") else _speak(text, voice)
+    for word in re.findall(r"[^\x00-\u02ff]+", text) if _SWITCH.search(spoken) else ():
+        if script_of(word[0]) in _READERS and _SWITCH.search(_speak(word, voice)):
+            raise _unreadable(f"the word {word!r}", voice)  # it names the letters, in English
     # A short word in the text's own brackets can look like a switch, so ask without them.
     switches = _SWITCH.search(spoken) and _SWITCH.findall(_speak(re.sub("[()]", " ", text), voice))
     for switch in set(switches or ()):
@@ -105,17 +115,41 @@ def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
 def _check_letter(letter: str, voice: str) -> None:
     """Refuse a letter that the voice would describe rather than read."""
     script = script_of(letter)
-    if script not in _READERS or (voice == "ja" and "LETTER SMALL" in unicodedata.name(letter)):
+    if voice == "ja" and "LETTER SMALL" in unicodedata.name(letter):
         return  # a small kana has no sound alone
     if voice.split("-")[0] in _READERS[script].split():
         alone = _speak(letter, voice)
         # An unknown Chinese character is given as its code point: far more than one syllable.
         if not _SWITCH.search(alone) and (script != "Chinese" or len(alone) < 16):
             return
-    raise DataError(
-        f"eSpeak NG cannot read the {script} letter {letter!r} in {voice!r}. Correct the row's "
-        "language, or pass a function that reads it: tokenizer('phonemes', g2p=...)."
+    raise _unreadable(f"the {script} letter {letter!r}", voice)
+
+
+def _unreadable(what: str, voice: str) -> DataError:
+    return DataError(
+        f"eSpeak NG cannot read {what} in {voice!r}. Check the row's language, or pass a function "
+        "that reads it: tokenizer('phonemes', g2p=...)."
     )
+
+
+def _speak_mandarin(text: str, voice: str) -> str:
+    """Return IPA in which tone 4 is "51". eSpeak's IPA cuts both it and tone 1 ("55") to "5"."""
+
+    def speak(phrase: re.Match[str]) -> str:
+        tones = iter(re.findall("5[135]", _speak_in_ascii(phrase[0], voice)))
+        return re.sub("5", lambda _: next(tones).replace("55", "5"), _speak(phrase[0], voice))
+
+    word = rf"(?:[^\s{re.escape(_MARKS)}–]|(?<=[0-9])[.,](?=[0-9]))+"
+    return re.sub(rf"{word}(?:\s+{word})*", speak, re.sub(r"[\x00-\x1f]", " ", text))
+
+
+def _speak_in_ascii(text: str, voice: str) -> str:
+    """Return eSpeak's own names of a text's phonemes, which phonemizer has no public call for."""
+    rest, clauses = ctypes.pointer(ctypes.c_char_p(text.encode())), []
+    with _LOCK:
+        while rest.contents.value is not None:
+            clauses.append(_open_voice(voice)._espeak._espeak.text_to_phonemes(rest, 1, 0))
+    return b" ".join(clauses).decode()
 
 
 def _speak(text: str, voice: str) -> str:
