@@ -69,6 +69,20 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
         assert main([*command, *options]) == 2 and name in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_cut_keeps_clips_within_the_trainers_limit(data, tmp_path):
+    [subtitles] = (data / "recordings").rglob("*.srt")
+    longest = {}
+    for format in "csv", "xtts":
+        command = ["cut", str(data / "recordings/sonnet.mp3"), str(tmp_path / format)]
+        command += ["--text", str(subtitles), "--format", format, "--min-seconds", "10"]
+        assert main(command) == 0
+        longest[format] = max(
+            soundfile.info(p).duration for p in tmp_path.glob(f"{format}/*/*.wav")
+        )
+    assert longest["xtts"] <= 255_995 / 22_050 < longest["csv"] <= 15
+
+
 def test_cut_names_the_kept_clips_that_need_a_look(tmp_path, capsys):
     wave, rate = tk.demo_corpus().load_audio(0)
     soundfile.write(tmp_path / "talk.wav", np.stack([np.pad(wave, rate)] * 2, 1), rate)

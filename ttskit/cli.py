@@ -54,7 +54,9 @@ def _audit(args: argparse.Namespace) -> int:
 
 def _cut(args: argparse.Namespace) -> int:
     out = Path(args.out)
-    check_export(out, args.format, val=args.val, language=args.language)  # before the slow part
+    longest = check_export(out, args.format, val=args.val, language=args.language)  # fails early
+    if args.max_seconds is None:
+        args.max_seconds = min(15, longest)
     names = ("text", "asr", "language", "speaker", "min_seconds", "max_seconds", "encoding")
     corpus = tk.segment(args.recordings, **_given(args, *names))
     print(f"Kept  {corpus['seconds'].sum() / 60:6.1f} min  clips: {len(corpus):,}")
@@ -137,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     cut.add_argument("--language", help="such as en or de")
     cut.add_argument("--speaker", help="the speaker's name")
     cut.add_argument("--min-seconds", type=float, default=2, help="of a clip (%(default)s)")
-    cut.add_argument("--max-seconds", type=float, default=15, help="of a clip (%(default)s)")
+    cut.add_argument("--max-seconds", type=float, help="of a clip (15, or the trainer's limit)")
     cut.add_argument("--encoding", help="the text's encoding, such as cp1252")
     cut.add_argument("--format", default="csv", help="such as piper, f5 or xtts (%(default)s)")
     cut.add_argument("--sample-rate", type=int, help="in Hz; default: the trainer's, or unchanged")
