@@ -1,4 +1,4 @@
-"""Reading a manifest of a million rows, against Lhotse, and how the time grows with the rows."""
+"""Reading a manifest of a million rows, against Lhotse, how its time grows, and writing it."""
 
 import gc
 import gzip
@@ -65,6 +65,12 @@ def run():
 
         paths = {"tenth": few_cuts, "cuts": cuts, "filelist": filelist}
         seconds = race({key: side(key, tk.read_corpus, p) for key, p in paths.items()}, rounds=2)
+        table = cuts.with_name("metadata.csv")
+        sides = {
+            "write": lambda: read["cuts"].write(table),
+            "csv": side("csv", tk.read_corpus, table),
+        }
+        seconds |= race(sides, rounds=2)
         note = "Lhotse is not installed"
         if find_spec("lhotse"):
             read_with_lhotse(few_cuts)  # its import is not timed
@@ -90,4 +96,12 @@ def run():
         judged="cost",
         at_most=12,
         note="linear is 10",
+    )
+    yield Result(
+        "write a million rows as CSV",
+        seconds["write"],
+        seconds["csv"],
+        judged="cost",
+        at_most=2,
+        note="against reading that file; writing includes reading it back",
     )

@@ -10,11 +10,6 @@ import ttskit as tk
 from ttskit.corpus.table import origin, where
 
 
-def split_mask(labels, val, seed):
-    corpus = tk.Corpus({"text": list(labels)})
-    return np.isin(corpus["id"], corpus.split(val, by="text", seed=seed)[1]["id"])
-
-
 @pytest.fixture
 def corpus(tmp_path):
     """Clips a, b and c, of 0.5, 1 and 1.5 s, on lines 1, 3 and 4."""
@@ -130,21 +125,20 @@ def test_made_from_columns_a_table_or_a_frame(tmp_path, monkeypatch):
     assert tk.Corpus(pytest.importorskip("pandas").DataFrame(columns))[0] == made[0]
 
 
-def test_rows_keep_their_side_as_the_corpus_grows():
-    large = tk.Corpus({"text": ["x"] * 4000, "speaker": np.arange(4000) % 40})
-    train, val = large.split(0.1)
-    assert len(train) + len(val) == 4000 and 340 < len(val) < 460
-    small = large[:1000][::-1]
-    assert set(small.split(0.1)[1]["id"]) == set(val["id"]) & set(small["id"])
-    assert set(large.split(0.1, seed=1)[1]["id"]) != set(val["id"])
-    train, val = large.split(0.3, by="speaker")
-    assert len(val) and set(train["speaker"]).isdisjoint(val["speaker"])
+def test_a_changed_row_loses_what_was_derived_from_it():
+    derived = {"raw_text": "2", "mismatch": 0.5, "phonemes": "T UW", "durations": [[3, 4]] * 2}
+    corpus = tk.Corpus({"id": ["a", "b"], "audio": "a.wav", "text": "Two", **derived})
 
+    def after(**columns):
+        changed = corpus.with_columns(**columns)
+        assert changed[0] == corpus[0] | {name: changed[0][name] for name in columns}
+        return [changed[1][name] for name in derived]
 
-def test_the_ends_of_the_split_range():
-    assert split_mask("abc", 1, 0).all() and not split_mask("abc", 0, 0).any()
-    with pytest.raises(ValueError, match="val=5"):
-        split_mask("abc", 5, 0)
+    assert after(text=["Two", "Ten"]) == ["", None, "", None]
+    assert after(text=["Two", "Ten"], raw_text="10") == ["10", None, "", None]
+    assert after(text=["Two", "T UW"]) == ["", None, "T UW", [3, 4]]
+    assert after(start=[0, 0.5]) == ["2", None, "T UW", None]
+    assert after(audio="moved.wav", speaker="ann") == ["2", 0.5, "T UW", [3, 4]]
 
 
 def test_it_shows_itself_with_text_as_text(corpus, tmp_path):
@@ -157,7 +151,13 @@ def test_rows_with_no_ids_are_named_as_a_reader_names_them():
     segments = tk.Corpus({"audio": "talk.wav", "start": [0, 1.5], "end": [1.5, 2]})
     assert segments["id"].tolist() == ["talk-0.000", "talk-1.500"]
     files = tk.Corpus({"audio": ["x/p/a.wav", "x/q/a.wav", "x/q/b.wav", None]})
-    assert files["id"].tolist() == ["p/a", "q/a", "b", "3"]
+    assert files["id"].tolist()[:3] == ["p/a", "q/a", "b"]
+
+
+def test_rows_with_neither_ids_nor_audio_keep_their_ids_when_one_is_dropped():
+    ids = tk.Corpus({"text": ["One.", "Two.", "Six.", "Six."]})["id"].tolist()
+    assert tk.Corpus({"text": ["Six.", "Two."], "take": 2})["id"].tolist() == [ids[2], ids[1]]
+    assert ids[3] == f"{ids[2]}-2"
 
 
 @pytest.mark.parametrize("times", [{"start": 2, "end": 1}, {"start": -1}, {"end": 0}])

@@ -52,9 +52,10 @@ class Corpus(Utterances):
 
         `format` is one of `write`'s, or a trainer's: "piper", "f5", "xtts", "styletts2" or
         "gpt_sovits". "parquet" holds the audio inside it, as Hugging Face's `datasets` does.
-        `val=0.05` holds that share out for validation. `sample_rate` (Hz) is the trainer's by
-        default, and is otherwise needed if the clips' rates differ. `trim_db=40` cuts ends that
-        are 40 dB below the loudest part. `level_db=-23` brings the speech to that RMS, in dBFS.
+        Rows that a `split` column or `val=0.05` holds out are kept from the training list.
+        `sample_rate` (Hz) is the trainer's by default, and is otherwise needed if the clips' rates
+        differ. `trim_db=40` trims ends that are 40 dB below the loudest part. `level_db=-23` sets
+        the speech's RMS, in dBFS.
 
         >>> from ttskit import demo_corpus
         >>> demo_corpus()[:2].export("voice", format="f5").load_audio(0)[1]

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,9 +18,9 @@ from filelock import Timeout
 from ttskit import audio
 from ttskit.audio import levels
 from ttskit.audio.clips import map_clips
-from ttskit.corpus.formats import speakers
-from ttskit.corpus.formats.trainers import TRAINERS, find_misfits, render
-from ttskit.corpus.formats.writers import WRITERS, check_fit, pack_parquet, write
+from ttskit.corpus.formats import speakers, writers
+from ttskit.corpus.formats.trainers import TRAINERS
+from ttskit.corpus.splitting import TRAIN, VAL, side_of
 from ttskit.corpus.table import Self, Utterances, at_row, find_repeats, spans_of, where
 from ttskit.errors import DataError, check_choice
 from ttskit.files import file_lock, write_atomic
@@ -30,7 +30,8 @@ _UNFINISHED = ".unfinished-export"
 # Names that Windows reserves, and those that would be all extension.
 _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\..*)?|\.*")
 _MAX_NAME = 250  # bytes before ".wav": file systems allow 255
-ONE_LIST = ("ljspeech", "piper", "f5", "gpt_sovits")  # formats with no place for a split
+# Hugging Face's `audiofolder` takes these words in a file's name for a split, unless capitalised.
+_SPLIT_WORD = r"(?<![^-._ \d])((train|test)(ing)?|val(id|idation)?|dev|eval(uation)?)(?=[-._ \d])"
 
 
 def _file_name(id: str) -> str:
@@ -45,46 +46,17 @@ def _file_name(id: str) -> str:
     return f"{plain}-{hashlib.sha256(id.encode()).hexdigest()[:8]}.wav"
 
 
-@contextlib.contextmanager
-def _filling(folder: Path, manifests: Collection[str]) -> Iterator[None]:
-    """Lock a folder for an export. A failure empties it; a kill leaves a mark for the next run."""
-    created, mark = not folder.exists(), folder / _UNFINISHED
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = file_lock(mark).acquire(timeout=0)
-    except Timeout:
-        raise DataError(f"Another process is exporting to {folder}. Wait for it.") from None
-
-    def clear() -> None:
-        shutil.rmtree(folder / "wavs", ignore_errors=True)
-        for name in (speakers.FILE, *manifests):
-            (folder / name).unlink(missing_ok=True)
-
-    try:
-        with held:
-            clear()
-            (folder / "wavs").mkdir()
-            yield
-    except BaseException:
-        clear()
-        if created and all(path.name.startswith(".") for path in folder.iterdir()):
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    finally:
-        mark.unlink(missing_ok=True)
-
-
 def _name_files(corpus: Utterances, format: str) -> list[str]:
     names = [_file_name(id) for id in corpus["id"]]
     for row, first in find_repeats(pa.array([name.casefold() for name in names], pa.string())):
         pair = f"{where(corpus, first)} and {where(corpus, row)}"
         raise DataError(f"{pair} would share the file {names[row]!r}. Rename one.")
     for row, id in enumerate(corpus["id"] if format in ("ljspeech", "filelist") else ()):
-        if names[row] != f"{id}.wav":
-            raise DataError(
-                f"{where(corpus, row)}: format={format!r} names files by their ids, and this one "
-                "is not a safe file name. Rename it, or use format='csv'."
-            )
+        if names[row] != f"{id}.wav":  # these lists have no other place for the id
+            fix = "Rename it, or use format='csv'"
+            raise DataError(f"{where(corpus, row)}: the id is not a safe file name. {fix}.")
+    if format == "csv":
+        return [re.sub(_SPLIT_WORD, lambda word: word[0].title(), name) for name in names]
     return names
 
 
@@ -100,71 +72,114 @@ class Export:
     level_db: float | None = None
 
     def __post_init__(self) -> None:
-        check_choice("format", self.format, [*WRITERS, *TRAINERS])
+        check_choice("format", self.format, [*writers.WRITERS, *TRAINERS])
         if self.level_db is not None and not self.level_db < 0:
             raise ValueError(f"level_db={self.level_db} must be below full scale, such as -23.")
         if self.val is not None and not 0 < self.val < 1:
             raise ValueError(f"val={self.val!r} must be a share above 0 and below 1, such as 0.05.")
-        if self.val is not None and self.format in ONE_LIST:
-            fix = "To keep rows from the trainer, export corpus.split(val)[0]"
-            raise ValueError(f"format={self.format!r} has one list, so it takes no val=. {fix}.")
         self.trainer = TRAINERS.get(self.format)
+        self._check_empty()
+
+    def _name_lists(self, paired: bool) -> list[str]:
+        """Return the file for each side. `paired` says that rows both train and validate."""
         if self.trainer:
-            self.lists = list(self.trainer.files)
+            names = list(self.trainer.files)
         else:
-            _, name, pair = WRITERS[self.format]
-            self.lists = pair.split() if pair and (self.val or self.format == "parquet") else [name]
+            _, name, split = writers.WRITERS[self.format]
+            names = split.split() if split and (paired or self.format == "parquet") else [name]
+        if self.format in ("csv", "xlsx"):  # one table, with a `split` column
+            return names * 3
+        ending = names[0].partition(".")[2]
+        return names + ["", f"held_out_val.{ending}", f"held_out_test.{ending}"][len(names) :]
+
+    def _check_empty(self) -> set[str]:
+        """Refuse a used folder, unless an export was killed there. Return the files to replace."""
+        ours = {speakers.FILE, *self._name_lists(True), *self._name_lists(False)}
         names = {path.name for path in self.folder.glob("*")}
-        if _UNFINISHED in names:  # what a killed export left may be replaced
-            names = {n for n in names - {"wavs", speakers.FILE, *self.lists} if n[0] != "."}
+        if _UNFINISHED in names:
+            names = {name for name in names - {"wavs", *ours} if name[0] != "."}
         if names or self.folder.is_file():
             raise DataError(f"{self.folder} is not empty. Export to a new folder.")
+        return ours
+
+    @contextlib.contextmanager
+    def _filling(self) -> Iterator[None]:
+        """Lock the folder. A failure empties it again; a kill leaves a mark for the next run."""
+        folder, ours = self.folder, self._check_empty()  # another export may have finished since
+        created, mark = not folder.exists(), folder / _UNFINISHED
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = file_lock(mark).acquire(timeout=0)
+        except Timeout:
+            raise DataError(f"Another process is exporting to {folder}. Wait for it.") from None
+
+        def clear() -> None:
+            shutil.rmtree(folder / "wavs", ignore_errors=True)
+            for name in ours:
+                (folder / name).unlink(missing_ok=True)
+
+        try:
+            with held:
+                clear()
+                yield
+        except BaseException:
+            clear()
+            if created and all(path.name.startswith(".") for path in folder.iterdir()):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        finally:
+            mark.unlink(missing_ok=True)
 
     def run(self, corpus: Self) -> Self:
         """Write the export and return its corpus. Bad rows are refused before the slow part."""
-        paths = [self.folder / "wavs" / name for name in _name_files(corpus, self.format)]
+        sides, homes = self._assign(corpus), [self.folder / "wavs"] * 3
+        if sides.any():
+            given, usual = corpus._optional("split"), np.array(["train", "val", "test"])[sides]
+            named = sides == list(map(side_of, given))
+            corpus = corpus.with_columns(split=np.where(named, given.astype(str), usual))
+            if self.format == "csv":  # `audiofolder` tells the splits by their folders
+                homes = [homes[0] / name for name in ("train", "validation", "test")]
+        paths = [homes[side] / name for side, name in zip(sides, _name_files(corpus, self.format))]
         new = corpus.with_columns(audio=paths, start=None, end=None)
-        check_fit(new, self.format)
-        if (held := self._hold_out(new)).any():
-            new = new.with_columns(split=np.where(held, "val", "train"))
-        lines, numbers = render(new, self.format, self.folder) if self.trainer else ([], {})
+        if self.trim_db is not None and "durations" in new.columns:
+            new = new.with_columns(durations=None)
+        writers.check_fit(new, self.format)
+        lines, numbers = self.trainer.render(new, self.folder) if self.trainer else ([], {})
+        lists = np.array(self._name_lists(TRAIN in sides and VAL in sides))[sides]
         places = np.empty((len(new), 2), object)  # each row's file and line
-        with _filling(self.folder, self.lists):
+        with self._filling():
             seconds, lowered = self._write_wavs(corpus, paths)
-            for side in np.unique(sides := held * (len(self.lists) - 1)):
-                rows, path = np.flatnonzero(sides == side), self.folder / self.lists[side]
+            for name in np.unique(lists):
+                rows, path = np.flatnonzero(lists == name), self.folder / name
                 places[rows] = self._write_list(new, rows, path, lines)
                 if numbers:
                     speakers.save(numbers, path)
+            for side in np.unique(sides) if homes[TRAIN] != homes[VAL] else ():
+                path = homes[side] / "metadata.parquet"  # typed, so that the splits agree
+                write_atomic(path, writers._parquet(new, path, sides == side))
             if self.format == "parquet":
                 (self.folder / "wavs").rename(self.folder / "data")
                 new = new.with_columns(audio=[f"{path}#audio:{n - 1}" for path, n in places])
         if len(ids := corpus["id"][lowered]):
             message = f"Clips turned down so as not to clip: {len(ids)}, first {ids[0]!r}."
             warnings.warn(message, stacklevel=3)
-        for message in find_misfits(new, self.format, seconds) if self.trainer else ():
+        for message in self.trainer.misfits(new, lines, seconds) if self.trainer else ():
             warnings.warn(message, stacklevel=3)
         files = pa.array(map(str, places[:, 0])).dictionary_encode()
         origins = pa.table({"file": files, "line": pa.array(places[:, 1], pa.int64())})
         return new._replace(_origins=origins, _root=self.folder, skipped=())
 
-    def _hold_out(self, corpus: Utterances) -> np.ndarray:
-        """Return a mask of the rows for validation."""
-        if self.val is None:
-            held = np.array(
-                [not str(s or "train").startswith("train") for s in corpus._optional("split")]
-            )
-            if not self.trainer or self.format in ONE_LIST:
-                return np.zeros(len(corpus), bool)
-            if 0 < held.sum() < len(held):  # the trainer needs a split, and the corpus has its own
-                return held
-        if len(corpus) < 2:
-            raise DataError("One clip cannot be split for training and validation. Add more.")
-        chosen = set(corpus.split(self.val or 0.05)[1]["id"])
-        held = np.array([id in chosen for id in corpus["id"]])
-        if held.all() or not held.any():  # no trainer starts with an empty list
-            held[-1] = not held[-1]
-        return held
+    def _assign(self, corpus: Utterances) -> np.ndarray:
+        """Return each row's side, as `split` does. A trainer with two lists needs both filled."""
+        two = bool(self.trainer and len(self.trainer.files) > 1)
+        default = 0.05 if two and VAL not in map(side_of, corpus._optional("split")) else 0
+        sides = corpus._assign(val := self.val or default)
+        if len(sides) and TRAIN not in sides and (self.trainer or val):
+            fix = "To train on them, use corpus.with_columns(split='train')"
+            raise DataError(f"The `split` column holds out every row. {fix}.")
+        if len(sides) and val and VAL not in sides:
+            raise DataError("One clip, or copies of one, cannot be split for validation. Add more.")
+        return sides
 
     def _write_list(
         self, corpus: Utterances, rows: np.ndarray, path: Path, lines: list[str]
@@ -175,8 +190,9 @@ class Export:
             write_atomic(path, "\n".join([*head, *(lines[i] for i in rows), ""]).encode())
             return [(path, len(head) + n + 1) for n in range(len(rows))]
         if self.format == "parquet":
-            return pack_parquet(corpus[rows], self.folder / "wavs", path.name)
-        copy = write(corpus[rows], path, self.format, corpus)[1]
+            table = corpus._table.select(writers._used_columns(corpus)).take(rows)
+            return writers.pack_parquet(table, self.folder / "wavs", path.name)
+        copy = writers.write(corpus[rows], path, self.format, corpus)[1]
         return [(path, line) for line in copy._origins["line"].to_pylist()]
 
     def _write_wavs(self, corpus: Utterances, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
@@ -196,6 +212,7 @@ class Export:
             samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
             soundfile.write(data := io.BytesIO(), samples, rate, "PCM_16", format="WAV")
             try:  # by Python, since libsndfile hides the system's cause
+                paths[i].parent.mkdir(parents=True, exist_ok=True)
                 paths[i].write_bytes(data.getbuffer())
             except OSError as error:
                 message = f"{where(corpus, i)}: cannot write {paths[i]}: {error.strerror}."

@@ -1,13 +1,13 @@
 """Selecting, splitting and describing rows, alike for a corpus and a store."""
 
-import hashlib
 import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ttskit.corpus import describing
+from ttskit.corpus import describing, splitting
 from ttskit.errors import DataError
 
 Self = TypeVar("Self", bound="Selectable")
@@ -31,12 +31,15 @@ class Selectable:
     def _ids(self) -> Iterable[Any]:
         return self._column("id")
 
-    def _optional(self, name: str, default: object = "") -> np.ndarray:
-        """Return a column, or `default` for each row if there is no such column."""
+    def _split_keys(self) -> Iterable[Any]:
+        return self._ids()
+
+    def _optional(self, name: str) -> np.ndarray:
+        """Return a column, or "" for each row if there is no such column."""
         try:
             return self._column(name)
         except KeyError:
-            return np.full(len(self), default, object)
+            return np.full(len(self), "", object)
 
     def _symbols(self) -> Iterator[Sequence[describing.Symbol]]:
         for text in self._optional("text"):  # `write_store` takes anything under this name
@@ -64,14 +67,23 @@ class Selectable:
     ) -> tuple[Self, Self]:
         """Return `(train, val)`, with about the share `val` held out.
 
-        A hash of the seed and the row's id, or its value in the column `by`, decides its side.
+        A `split` column decides first, and its test rows are in neither result. Otherwise a hash
+        of `seed` and the id decides, so a row keeps its side as the data grows. Rows stay together
+        if they have the same value in the column `by`, the same audio, or one speaker's same text.
         """
         if not 0 <= val <= 1:
             raise ValueError(f"val={val!r} must be a share between 0 and 1, such as 0.05.")
-        labels = self[by] if by else self._ids()
-        hashes = (hashlib.blake2b(f"{seed}:{label}".encode(), digest_size=8) for label in labels)
-        held = np.frombuffer(b"".join(h.digest() for h in hashes), "<u8") >> 11 < val * 2**53
-        return self[~held], self[held]
+        sides = self._assign(val, by, seed)
+        train, held = self[sides == splitting.TRAIN], self[sides == splitting.VAL]
+        if 0 < val < 1 and len(self) and not (len(train) and len(held)):
+            cause = "the `split` column holds rows out, or by= or copies keep them together"
+            warnings.warn(f"{'val' if len(train) else 'train'} is empty: {cause}.", stacklevel=2)
+        return train, held
+
+    def _assign(self, val: float, by: str | None = None, seed: int = 0) -> np.ndarray:
+        groups = [f"{label}" for label in self[by]] if by else []
+        ids = [f"{id}" for id in self._split_keys()]
+        return splitting.assign(self._optional, ids, val, groups, seed)
 
     def index(self, id: Any) -> Any:
         """Return the number of the row with this id, or for several ids an int64 array of them.
@@ -98,7 +110,8 @@ class Selectable:
         The symbols are a store's tokens, or the characters of a corpus's texts.
 
         >>> from ttskit.corpus import Corpus
-        >>> Corpus({"text": ["aab", "ab"], "speaker": ["ann", "bo"], "seconds": [9, 27]}).describe()
+        >>> rows = {"id": [0, 1], "text": ["aab", "ab"], "speaker": ["ann", "bo"]}
+        >>> Corpus(rows | {"seconds": [9, 27]}).describe()
         speaker  clips  hours  shortest  median  longest  symbols  distinct
         (all)        2  0.010     9.0 s  18.0 s   27.0 s        5         2
         bo           1  0.007    27.0 s  27.0 s   27.0 s        2         2

@@ -1,8 +1,10 @@
 """An immutable table of utterances that remembers where each row came from."""
 
 import copy
+import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -82,6 +84,15 @@ def name_rows(names: Column, starts: np.ndarray) -> Column:
     return pa.array(ids, pa.large_string())
 
 
+def name_by_values(table: pa.Table) -> list[str]:
+    """Return ids that are hashes of the rows' values. Equal rows get "-2", "-3" and so on."""
+    ids, seen = [], Counter[str]()
+    for values in table.to_pylist():
+        seen[id := hashlib.sha256(ascii([*values.values()]).encode()).hexdigest()[:12]] += 1
+        ids.append(id if seen[id] == 1 else f"{id}-{seen[id]}")
+    return ids
+
+
 def _is_scalar(value: object) -> bool:
     return isinstance(value, str | int | float | os.PathLike | np.generic | None)
 
@@ -141,15 +152,10 @@ class Utterances(Selectable):
         if "audio" not in given and "text" not in given:
             raise DataError(f"A corpus needs an 'audio' or a 'text' column, not {list(given)}.")
         n = next((len(values) for values in given.values() if not _is_scalar(values)), 1)
-        if "id" not in given:
-            paths = _to_column("audio", given.get("audio", ""), n).to_pylist()
-            names = [os.path.splitext(path)[0].replace(os.sep, "/") for path in paths]
-            top = os.path.commonprefix(list(filter(None, names))).rfind("/") + 1
-            names = [name[top:] or str(i) for i, name in enumerate(names)]
-            starts = _to_column("start", given.get("start"), n).to_numpy(zero_copy_only=False)
-            given["id"] = name_rows(pa.array(names, pa.large_string()), starts)
         blank = dict.fromkeys((*STRINGS, "start", "end"), pa.nulls(n))
         self._table = pa.table({k: _to_column(k, v, n) for k, v in (blank | given).items()})
+        if "id" not in given:
+            self._table = self._table.set_column(0, "id", self._make_ids())
         files = pa.nulls(n, pa.string()).dictionary_encode()
         self._origins = pa.table({"file": files, "line": pa.nulls(n, pa.int64())})
         self._root: Path | None = None  # the folder, if these are all of its rows
@@ -158,6 +164,15 @@ class Utterances(Selectable):
         self.skipped: tuple[Skipped, ...] = ()
         self._check_ids()
         self._check_times()
+
+    def _make_ids(self) -> Column:
+        """Name each row after its audio file or, if it has none, by its text and speaker."""
+        names = [os.path.splitext(path)[0].replace(os.sep, "/") for path in self["audio"]]
+        top = os.path.commonprefix(list(filter(None, names))).rfind("/") + 1
+        silent = self._table.select(["text", "speaker"]).filter(self["audio"] == "")
+        hashes = iter(name_by_values(silent))
+        names = [name[top:] if name else next(hashes) for name in names]
+        return name_rows(pa.array(names, pa.large_string()), self["start"])
 
     def _replace(self: Self, **attributes: object) -> Self:
         new = copy.copy(self)
@@ -168,18 +183,14 @@ class Utterances(Selectable):
         for row, first in find_repeats(self._table["id"]):
             origins = {i: origin(self, i) for i in (first, row)}
             places = [place(*found) if found[0] else f"row {i}" for i, found in origins.items()]
-            raise DataError(
-                f"Duplicate id {self[row]['id']!r}: {places[0]} and {places[1]}. "
-                "Give each row an id of its own."
-            )
+            found = f"Duplicate id {self[row]['id']!r}: {places[0]} and {places[1]}"
+            raise DataError(f"{found}. Give each row an id of its own.")
 
     def _check_times(self) -> None:
         start, end = np.nan_to_num(self["start"]), self["end"]
         for row in np.flatnonzero((start < 0) | (end <= start)).tolist():
-            raise DataError(
-                f"{where(self, row)}: start={start[row]:g} and end={self[row]['end']} are no "
-                "segment. Give seconds into the audio, with the end after the start."
-            )
+            found = f"{where(self, row)}: start={start[row]:g} and end={self[row]['end']}"
+            raise DataError(f"{found} are no segment. Give seconds, with the end after the start.")
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -256,19 +267,43 @@ class Utterances(Selectable):
         return joined
 
     def with_columns(self: Self, **columns: Any) -> Self:
-        """Return a copy with columns added or replaced: one value a row, or one for all rows."""
+        """Return a copy with columns added or replaced: one value a row, or one for all rows.
+
+        Where a row's text or segment changes, what was derived from it is emptied, such as
+        `raw_text` and `durations`. Pass such a column in the same call to keep it.
+        """
         table = dict(zip(self.columns, self._table.columns))
         moved = not columns.keys().isdisjoint(("audio", *TIMES))
         if moved:
             table.pop("seconds", None)  # declared for other audio
         table |= {name: _to_column(name, values, len(self)) for name, values in columns.items()}
         new = self._replace(_table=pa.table(table), _seconds=None if moved else self._seconds)
+        for name, stale in self._find_stale(new, set(columns)).items():
+            if name in table and name not in columns and stale.any():
+                kept = table[name].take(pa.array(np.arange(len(self)), mask=stale))
+                kept = kept.fill_null("") if str(kept.type).endswith("string") else kept
+                new._table = new._table.set_column(new.columns.index(name), name, kept)
         new._read_from = {k: v for k, v in self._read_from.items() if k not in columns}
         if "id" in columns:
             new._check_ids()
         if moved:
             new._check_times()
         return new
+
+    def _find_stale(self, new: "Utterances", given: set[str]) -> dict[str, np.ndarray]:
+        """Return for each derived column a mask of the rows where it does not fit `new`."""
+        text = cut = np.zeros(len(self), bool)
+        if "text" in given:
+            text = (self["text"] != new["text"]) & (self["text"] != "")
+        for name in {"start", "end"} & given if "audio" not in given else ():
+            cut = cut | (np.nan_to_num(self[name]) != np.nan_to_num(new[name]))
+        sounds = text.copy()
+        for row in np.flatnonzero(text) if {"phonemes", "durations"} & set(self.columns) else ():
+            old, said = self[row], new[row]["text"]  # which may be the phonemes
+            fits = np.shape(old.get("durations")) == (len(said.split()),)
+            sounds[row] = not fits and said != old.get("phonemes")
+        stale = dict.fromkeys(("raw_text", "transcribed_by"), text)
+        return stale | {"mismatch": text | cut, "phonemes": sounds, "durations": sounds | cut}
 
     def load_audio(self, i: int, sample_rate: int | None = None) -> tuple[np.ndarray, int]:
         """Return row `i` as mono float32 `(samples,)`, and its rate in Hz."""

@@ -16,7 +16,7 @@ import soundfile
 import ttskit as tk
 from tests.toys import write_tone
 from ttskit.corpus import exporting
-from ttskit.corpus.formats import writers
+from ttskit.corpus.formats import trainers, writers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -164,6 +164,53 @@ def test_clips_beyond_a_trainers_limits_are_named_and_kept(corpus, tmp_path):
         assert limit in str(warning.message) and f"1 ({id!r})" in str(warning.message)
 
 
+def test_gpt_sovits_names_clips_over_38_seconds(corpus, tmp_path):
+    long = corpus[:2].with_columns(audio=write_tone(tmp_path / "x.wav", seconds=39), end=[38, 39])
+    with pytest.warns(UserWarning, match=r"over 38 s: 1 \('b'\)"):
+        long.export(tmp_path / "out", format="gpt_sovits", sample_rate=8000)
+
+
+@pytest.mark.slow
+def test_styletts2_gets_only_what_it_can_use(corpus, tmp_path):
+    pytest.importorskip("phonemizer")
+    assert len(trainers._STYLETTS2) == 176  # its 178, less the padding and a repeated apostrophe
+    texts = ["It is $5.", "It is five dollars.", "Five " * 90, "Six.", "Ten."]  # 450 letters
+    with pytest.warns(UserWarning) as caught:
+        odd = corpus.with_columns(text=texts, end=[None, None, None, 0.5, None])
+        odd.export(tmp_path / "out", format="styletts2")
+    first, second = (str(warning.message) for warning in caught)
+    assert "under 0.6 s: 1 ('d')" in first and "over 510 characters: 1 ('c')" in second
+    ipa = [row[1] for row in sorted(parse("styletts2", tmp_path / "out"))]
+    assert ipa[0] == ipa[1]
+    for text, language, named in (
+        ("Bon.", "fr", "U.0303"),
+        ("妈", "zh", "'5'"),
+        ("A (b)", "en", "'.'"),
+    ):
+        with pytest.raises(tk.DataError, match=f"id 'a'.*no symbol for .*{named}"):
+            bad = corpus.with_columns(text=text, language=language)
+            bad.export(tmp_path / "bad", format="styletts2")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("splits", [None, ["train", "dev", "test", "train", "train"]])
+def test_audiofolder_finds_each_row_in_its_split(corpus, tmp_path, monkeypatch, splits):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    ids = ["test_001", "train-2", "3dev", "a val b", "contest"]
+    corpus = corpus.with_columns(id=ids, text=list("ABCDE"), split=splits)
+    corpus.export(tmp_path / "out")
+    # It would import torchcodec just to store a path.
+    monkeypatch.setattr(datasets.Audio, "encode_example", lambda _, path: {"path": path})
+    options = {"data_dir": str(tmp_path / "out"), "cache_dir": str(tmp_path / "cache")}
+    loaded = datasets.load_dataset("audiofolder", **options)
+    loaded = loaded.cast_column("audio", datasets.Audio(decode=False))
+    expected = {"train": "ADE", "validation": "B", "test": "C"} if splits else {"train": "ABCDE"}
+    assert {name: "".join(split["text"]) for name, split in loaded.items()} == expected
+    assert all(Path(row["audio"]["path"]).is_file() for split in loaded.values() for row in split)
+    assert tk.read_corpus(tmp_path / "out")["id"].tolist() == ids
+
+
 @pytest.mark.parametrize(
     "format, columns, message",
     [
@@ -176,7 +223,8 @@ def test_clips_beyond_a_trainers_limits_are_named_and_kept(corpus, tmp_path):
 )
 def test_what_a_list_cannot_hold_is_refused_first(corpus, tmp_path, format, columns, message):
     with pytest.raises(tk.DataError, match=message):
-        corpus.with_columns(audio="absent.wav", **columns).export(tmp_path / "out", format=format)
+        absent = corpus.with_columns(audio=[f"{id}.wav" for id in "vwxyz"], **columns)
+        absent.export(tmp_path / "out", format=format)
     assert not (tmp_path / "out").exists()
 
 
@@ -192,17 +240,15 @@ def test_an_exports_options_can_be_checked_before_there_is_a_corpus(tmp_path):
 
 
 def test_options_that_do_not_fit(corpus, tmp_path):
-    with pytest.raises(ValueError, match="one list, so it takes no val="):
-        corpus.export(tmp_path / "out", format="piper", val=0.1)
     with pytest.raises(ValueError, match="val=5 must be a share"):
         corpus.export(tmp_path / "out", val=5)
-    with pytest.raises(tk.DataError, match="One clip cannot be split"):
+    with pytest.raises(tk.DataError, match="One clip.* cannot be split"):
         corpus[:1].export(tmp_path / "out", format="xtts")
     with pytest.raises(ValueError, match="Use corpus.export"):
         corpus.write(tmp_path, format="piper")
 
 
-@pytest.mark.parametrize("format", ["xtts", "filelist", "csv", "lhotse", "parquet"])
+@pytest.mark.parametrize("format", ["xtts", "filelist", "csv", "parquet"])
 def test_val_holds_out_the_rows_that_split_does(corpus, tmp_path, format):
     corpus = corpus.with_columns(language="")
     new = corpus.export(tmp_path / "out", format=format, val=0.5)
@@ -212,13 +258,6 @@ def test_val_holds_out_the_rows_that_split_does(corpus, tmp_path, format):
         assert set(result["id"][result["split"] != "train"]) == held
         assert column(result, "speaker") == column(corpus, "speaker")
         assert column(result, "audio") == column(new, "audio")
-
-
-def test_a_corpuss_own_split_is_kept(corpus, tmp_path):
-    splits = ["dev", "train", "train", "dev", "train"]
-    corpus.with_columns(split=splits).export(tmp_path / "out", format="xtts")
-    files = [row[0] for row in by_csv(tmp_path / "out/metadata_eval.csv")[1:]]
-    assert files == ["wavs/a.wav", "wavs/d.wav"]
 
 
 def test_a_failure_between_two_lists_leaves_neither(corpus, tmp_path, monkeypatch):
@@ -262,7 +301,8 @@ def test_datasets_loads_a_parquet_export_with_its_audio(corpus, tmp_path, monkey
     datasets = pytest.importorskip("datasets")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(writers, "_SHARD_BYTES", 20_000)
-    new = corpus.with_columns(take=range(5)).export(tmp_path / "out", format="parquet", val=0.01)
+    rich = corpus.with_columns(take=range(5), note=["only here", None, None, None, None])
+    new = rich.export(tmp_path / "out", format="parquet", val=0.01)
     assert os.listdir(tmp_path / "out") == ["data"] and len(os.listdir(tmp_path / "out/data")) == 4
     splits = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert {name: len(split) for name, split in splits.items()} == {"train": 4, "validation": 1}
@@ -279,12 +319,6 @@ def test_datasets_loads_a_parquet_export_with_its_audio(corpus, tmp_path, monkey
 def test_speakers_named_like_labels_come_back(corpus, tmp_path, names):
     corpus[:2].with_columns(speaker=names).export(tmp_path / "out", format="piper")
     assert tk.read_corpus(tmp_path / "out")["speaker"].tolist() == names
-
-
-def test_rows_with_no_split_are_trained_on(corpus, tmp_path):
-    joined = corpus[:1] + corpus[1:].with_columns(split=["test"] + ["train"] * (len(corpus) - 2))
-    new = joined.export(tmp_path / "out", format="xtts")
-    assert new["id"][new["split"] == "val"].tolist() == [corpus[1]["id"]]
 
 
 def test_a_corpus_with_no_texts_is_refused_for_a_trainer(corpus, tmp_path):

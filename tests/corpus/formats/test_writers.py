@@ -1,5 +1,6 @@
 import csv
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import soundfile
 
 import ttskit as tk
 from tests.toys import write_tone
+from ttskit.corpus import exporting
 
 FORMATS = ["ljspeech", "filelist", "nemo", "lhotse", "csv"]
 TEXTS = ['"Stop, she said; café.', "=1+1", "NA"]
@@ -80,6 +82,59 @@ def test_sources_are_never_changed(corpus, tmp_path):
         corpus.export(tmp_path)
 
 
+def test_a_finished_export_is_replaced_only_by_naming_its_file(corpus, tmp_path):
+    out = tmp_path / "out"
+    late = exporting.Export(out, "piper", None)  # checked while the folder was still free
+    corpus.export(out, format="piper")
+    before = (out / "metadata.csv").read_bytes()
+    with pytest.raises(tk.DataError, match="not empty"):
+        late.run(corpus[:1])
+    with pytest.raises(tk.DataError, match="pass that file's path"):
+        corpus[:1].write(out)
+    assert (out / "metadata.csv").read_bytes() == before and len(os.listdir(out / "wavs")) == 3
+    corpus[:1].write(out / "metadata.csv")
+    corpus[:1].write(out)  # the same again loses nothing
+    assert len(tk.read_corpus(out)) == 1
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "xlsx", "parquet", "piper", "xtts"])
+def test_a_nul_is_refused_before_anything_is_written(corpus, tmp_path, format):
+    with pytest.raises(tk.DataError, match="line 2.*cannot hold a NUL in its text"):
+        corpus.with_columns(text=["a", "b\0", "c"]).export(tmp_path / "out", format=format)
+    assert not (tmp_path / "out").exists()
+
+
+def test_csv_cells_are_quoted_as_pythons_writer_quotes_them(corpus, tmp_path):
+    rich = corpus.with_columns(text=['a "b"', "c,d", "e\nf"], take=[-1, None, 3], score=-0.25)
+    rows = [["id", "file_name", "text", "take", "score"]]
+    rows += [[r["id"], f"wavs/{r['id']}.wav", r["text"], r["take"], r["score"]] for r in rich]
+    csv.writer(expected := io.StringIO(), lineterminator="\n").writerows(rows)
+    assert rich.write(tmp_path / "copy.csv").read_bytes().decode() == expected.getvalue()
+
+
+def test_an_export_has_no_stale_raw_text_or_durations(corpus, tmp_path):
+    rich = corpus.with_columns(text=["One", "Two", "Six"], raw_text=["1!", "2!", "3!"])
+    fixed = rich.with_columns(text=["One", "Two", "Three"])
+    fixed.export(tmp_path / "lj", format="ljspeech")
+    assert (tmp_path / "lj/metadata.csv").read_text() == "a|1!|One\nb|2!|Two\nc|Three|Three\n"
+    fixed.export(tmp_path / "csv")
+    assert tk.read_corpus(tmp_path / "csv")["raw_text"].tolist() == ["1!", "2!", ""]
+    timed = corpus.with_columns(start=0.5, durations=[[1, 2]] * 3)
+    assert timed.export(tmp_path / "whole", format="nemo")[0]["durations"] == [1, 2]
+    assert timed.export(tmp_path / "cut", format="nemo", trim_db=40)[0]["durations"] is None
+    assert "durations" not in (tmp_path / "cut/manifest.json").read_text()
+
+
+def test_an_offset_changes_neither_the_trim_nor_the_level(corpus, tmp_path):
+    wave = np.pad(0.01 * np.sin(np.arange(8000) / 2), 4000)
+    for path, offset in zip(corpus["audio"], (0, 0.05)):
+        soundfile.write(path, wave + offset, 8000, "FLOAT")
+    new = corpus[:2].export(tmp_path / "out", level_db=-23, trim_db=40)
+    assert new["seconds"].tolist() == [1.1, 1.1]
+    np.testing.assert_allclose(new.load_audio(1)[0], new.load_audio(0)[0], atol=1e-4)
+    assert 20 * np.log10(new.load_audio(1)[0][400:-400].std()) == pytest.approx(-23, abs=0.05)
+
+
 def test_a_spreadsheet_sees_no_formula(corpus, tmp_path):
     with open(corpus.write(tmp_path / "copy.csv"), encoding="utf-8", newline="") as file:
         assert list(csv.reader(file))[2] == ["b", "wavs/b.wav", " =1+1"]
@@ -97,6 +152,10 @@ def test_lhotse_loads_the_cuts_and_their_audio(corpus, tmp_path):
     ]
     for i, cut in enumerate(cuts):
         np.testing.assert_array_equal(cut.load_audio().mean(0), corpus.load_audio(i)[0])
+    dataset = pytest.importorskip("lhotse.dataset").SpeechSynthesisDataset(
+        feature_input_strategy=lhotse.dataset.AudioSamples(), return_text=True
+    )
+    assert dataset[cuts.subset(first=2)]["text"] == TEXTS[:2]
     cuts.to_file(tmp_path / "theirs.jsonl")
     assert_equal(tk.read_corpus(tmp_path / "theirs.jsonl"), corpus)
 

@@ -49,10 +49,9 @@ def restore_names(corpus: Self) -> Self:
     files = corpus._origins["file"]
     names: dict[tuple[str, str], str] = {}
     for file in filter(None, files.unique().to_pylist()):
-        if Path(file).with_name(FILE).is_file():
-            numbers, manifests = _load(Path(file).parent)
-            if Path(file).name in manifests:
-                names |= {(file, str(n)): name for name, n in numbers.items()}
+        numbers, manifests = _load(Path(file).parent)
+        if Path(file).name in manifests:
+            names |= {(file, str(n)): name for name, n in numbers.items()}
     if not names:
         return corpus
     rows = zip(files.to_pylist(), corpus["speaker"])

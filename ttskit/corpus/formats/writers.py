@@ -1,13 +1,11 @@
 """Manifests for other trainers and for spreadsheets."""
 
-import csv
 import gzip
 import io
 import json
 import os
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,11 @@ import pyarrow as pa
 
 from ttskit import audio
 from ttskit.corpus.formats import detect, read, speakers
+from ttskit.corpus.formats.paths import mend
 from ttskit.corpus.formats.reading import Reading, tidy
 from ttskit.corpus.formats.trainers import TRAINERS
-from ttskit.corpus.table import TIMES, Utterances, pc, where
+from ttskit.corpus.splitting import OPEN, TEST, TRAIN, VAL, side_of
+from ttskit.corpus.table import TIMES, Column, Utterances, pc, where
 from ttskit.errors import DataError, check_choice, require
 from ttskit.files import draft_of, write_atomic
 
@@ -59,16 +59,14 @@ def _lhotse(corpus: Utterances, path: Path) -> Iterator[str]:
         id, source, start, end = (row.pop(name) for name in ("id", "audio", "start", "end"))
         row.pop("seconds", None)
         name, channels = names.setdefault(source, id), list(range(count))
-        recording: dict[str, Any] = {
-            "id": name,
-            "sources": [{"type": "file", "channels": channels, "source": source}],
-        }
+        file = {"type": "file", "channels": channels, "source": source}
+        recording: dict[str, Any] = {"id": name, "sources": [file]}
         recording |= {"sampling_rate": rate, "num_samples": samples, "duration": samples / rate}
         seconds = min(end or np.inf, samples / rate) - (start or 0)
         span = {"id": id, "duration": seconds, "channel": channels if count > 1 else 0}
         spoken = span | {"recording_id": name, "start": 0, "text": row.pop("text")}
         spoken |= _filled({key: row.pop(key, None) for key in ("speaker", "language", "gender")})
-        spoken |= {"custom": _filled(row)} if _filled(row) else {}
+        spoken["custom"] = {"normalized_text": spoken["text"]} | _filled(row)
         cut = span | {"start": start or 0, "supervisions": [spoken], "recording": recording}
         cut["type"] = "MultiCut" if count > 1 else "MonoCut"
         yield json.dumps(cut, ensure_ascii=False, default=str)
@@ -83,28 +81,33 @@ def _as_table(corpus: Utterances, path: Path, *, nested: bool = False) -> pa.Tab
     return table.select([f.name for f in table.schema if nested or not pa.types.is_nested(f.type)])
 
 
-def _cells(table: pa.Table) -> Iterator[Iterable[Any]]:
-    yield table.column_names
-    for batch in table.to_batches(4096):
-        yield from (row.values() for row in batch.to_pylist())
+def _csv_cells(values: Column, separator: str) -> Column:
+    """Return a column as CSV spells it. Arrow's own writer would quote every string."""
+    cells = values.cast(pa.large_string()).fill_null("")
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return cells
+    formulas = pc.match_substring_regex(cells, r"^\s*[-+=@]")
+    cells = mend(cells, formulas, lambda cell: f" {cell.lstrip()}")  # so a spreadsheet sees text
+    if not pc.any(special := pc.match_substring_regex(cells, f'["\r\n{separator}]')).as_py():
+        return cells
+    nothing, mark = pa.array(["", '"'], pa.large_string())
+    escaped = pc.replace_substring(cells, '"', '""')
+    return pc.if_else(special, pc.binary_join_element_wise(nothing, escaped, nothing, mark), cells)
 
 
 def _csv(corpus: Utterances, path: Path) -> Iterator[str]:
-    separator = "\t" if ".tsv" in path.name.lower() else ","
-    for cells in _cells(_as_table(corpus, path)):
-        # A space in front keeps a spreadsheet from taking text for a formula.
-        cells = [
-            f" {c.lstrip()}" if isinstance(c, str) and re.match(r"\s*[-+=@]", c) else c
-            for c in cells
-        ]
-        csv.writer(text := io.StringIO(), delimiter=separator).writerow(cells)
-        yield text.getvalue().removesuffix("\r\n")
+    separator, table = "\t" if ".tsv" in path.name.lower() else ",", _as_table(corpus, path)
+    yield separator.join(_csv_cells(pa.array(table.column_names), separator).to_pylist())
+    for batch in table.to_batches(2**16):
+        cells = (_csv_cells(column, separator) for column in batch.columns)
+        lines = pc.binary_join_element_wise(*cells, pa.scalar(separator, pa.large_string()))
+        yield "\n".join(lines.to_numpy(zero_copy_only=False))
 
 
 def _xlsx(corpus: Utterances, path: Path) -> bytes:
     openpyxl = require("openpyxl", "Writing .xlsx")
-    book = openpyxl.Workbook()
-    for row, cells in enumerate(_cells(_as_table(corpus, path)), 1):
+    book, table = openpyxl.Workbook(), _as_table(corpus, path)
+    for row, cells in enumerate([table.column_names, *map(dict.values, table.to_pylist())], 1):
         for column, value in enumerate(cells, 1):
             try:
                 cell = book.active.cell(row, column, value)
@@ -117,14 +120,15 @@ def _xlsx(corpus: Utterances, path: Path) -> bytes:
     return data.getvalue()
 
 
-def _parquet(corpus: Utterances, path: Path) -> bytes:
+def _parquet(corpus: Utterances, path: Path, mask: np.ndarray | None = None) -> bytes:
     import pyarrow.parquet as pq
 
-    pq.write_table(_as_table(corpus, path, nested=True), data := io.BytesIO())
+    table = _as_table(corpus, path, nested=True)
+    pq.write_table(table if mask is None else table.filter(mask), data := io.BytesIO())
     return data.getvalue()
 
 
-# Format: (the function that makes its lines or bytes, its usual file name, its names with `val`).
+# Format: (what makes its lines or bytes, its usual file name, its name for each split).
 WRITERS: dict[str, tuple[Callable[[Utterances, Path], Iterator[str] | bytes], str, str]] = {
     "ljspeech": (_ljspeech, "metadata.csv", ""),
     "filelist": (_filelist, "filelist.txt", "train_list.txt val_list.txt"),
@@ -132,7 +136,7 @@ WRITERS: dict[str, tuple[Callable[[Utterances, Path], Iterator[str] | bytes], st
     "lhotse": (_lhotse, "cuts.jsonl.gz", ""),
     "csv": (_csv, "metadata.csv", ""),
     "xlsx": (_xlsx, "metadata.xlsx", ""),
-    "parquet": (_parquet, "metadata.parquet", "train validation"),
+    "parquet": (_parquet, "metadata.parquet", "train validation test"),
 }
 
 
@@ -157,6 +161,15 @@ def check_fit(corpus: Utterances, format: str) -> None:
     """Refuse a corpus that a format cannot hold."""
     if not len(corpus):
         raise DataError("The corpus is empty, so there is nothing to write.")
+
+    def refuse(mask: Column, fault: str) -> None:
+        if (row := pc.index(mask, True).as_py()) >= 0:
+            raise DataError(f"{where(corpus, row)}: format={format!r} cannot hold {fault}.")
+
+    table = corpus._table
+    strings = [field.name for field in table.schema if str(field.type).endswith("string")]
+    for name in strings:
+        refuse(pc.match_substring_regex(table[name], r"\x00"), f"a NUL in its {name}. Remove it")
     if format in TRAINERS:
         if not corpus["text"].any():
             fix = "Use tk.transcribe, or format='csv' to type them in"
@@ -166,25 +179,22 @@ def check_fit(corpus: Utterances, format: str) -> None:
         _check_names(corpus, format)
     if format == "ljspeech" and (count := len(set(corpus["speaker"]))) > 1:
         raise DataError(f"format='ljspeech' cannot hold {count} speakers. Use 'filelist' or 'csv'.")
-    for index, row in enumerate(corpus):
-        words = "".join(str(row.get(name)) for name in ("id", "text", "speaker", "raw_text"))
-        if audio.source_file(row["audio"]) != row["audio"] or not row["audio"]:
-            fault = "audio that is not a file. Use corpus.export"
-        elif format not in ("ljspeech", "filelist"):
-            continue
-        elif row["start"] or row["end"]:
-            fault = "a segment. Use corpus.export, or format='csv'"
-        elif re.search(r"[|\r\n]", words):
-            fault = "a '|' or a line break. Remove it, or use format='csv'"
-        else:
-            continue
-        raise DataError(f"{where(corpus, index)}: format={format!r} cannot hold {fault}.")
+    sources = table["audio"].combine_chunks()
+    files = mend(sources, pc.match_substring(sources, "#"), audio.source_file)
+    inside = pc.or_(pc.not_equal(files, sources), pc.equal(sources, ""))
+    refuse(inside, "audio that is not a file. Use corpus.export")
+    if format in ("ljspeech", "filelist"):
+        cut = pc.greater(pc.max_element_wise(table["start"], table["end"]), 0)
+        refuse(cut, "a segment. Use corpus.export, or format='csv'")
+        for name in set(strings) & {"id", "text", "speaker", "raw_text"}:
+            found = pc.match_substring_regex(table[name], r"[|\r\n]")
+            refuse(found, "a '|' or a line break. Remove it, or use format='csv'")
 
 
 def _check_copy(corpus: Utterances, copy: Utterances, format: str) -> list[str]:
     """Refuse a manifest that reads back as another corpus; return the columns left out."""
-    for name in ("id", "text", "audio"):
-        ours, theirs = (tidy(c.to_arrow()[name]).to_pylist() for c in (corpus, copy))
+    for name in (n for n in ("id", "text", "audio") if corpus._table[n] != copy._table[n]):
+        ours, theirs = (tidy(each._table[name]).to_pylist() for each in (corpus, copy))
         for row, (value, back) in enumerate(zip(ours, [*theirs, None])):
             if value != back:
                 raise DataError(
@@ -198,19 +208,12 @@ def _find_traps(corpus: Utterances, format: str, lost: list[str]) -> Iterator[st
     """Yield a warning for `lost` columns, and for what a well-known trainer would misread."""
     if lost:
         yield f"format={format!r} leaves out columns: {lost}."
-    if format == "ljspeech":
-        quoted = [line.partition("|")[0] for line in _ljspeech(corpus, Path()) if '|"' in line]
-        if quoted:
-            yield (
-                f"Texts that begin with a quotation mark: {len(quoted)}, first {quoted[0]!r}. "
-                "Piper reads metadata.csv as CSV, and would drop the marks or join rows. For "
-                "Piper, export with format='piper'."
-            )
+    lines = _ljspeech(corpus, Path()) if format == "ljspeech" else ()
+    if quoted := [line.partition("|")[0] for line in lines if '|"' in line]:
+        found = f"Texts that begin with a quotation mark: {len(quoted)}, first {quoted[0]!r}"
+        yield f"{found}. Piper would drop the marks or join rows: for it, use format='piper'."
     if format == "nemo" and {"start", "end"} & set(_used_columns(corpus)):
-        yield (
-            "NeMo's TTS dataset ignores `offset`, and would load each segment's whole recording. "
-            "For it, use corpus.export(folder, format='nemo')."
-        )
+        yield "NeMo's TTS dataset ignores `offset` and loads whole files. Use corpus.export for it."
 
 
 def write(
@@ -231,10 +234,12 @@ def write(
     check_choice("format", format, WRITERS)
     check_fit(corpus, format)
     render, name, _ = WRITERS[format]
-    path = path / name if path.is_dir() or not path.suffix else path
-    sources = [*corpus._origins["file"].unique().to_pylist(), *corpus["audio"]]
-    if path.exists() and any(s and os.path.exists(s) and path.samefile(s) for s in sources):
-        raise DataError(f"{path} is a source of this corpus. Write to another file.")
+    given, path = path, path / name if path.is_dir() or not path.suffix else path
+    if path.exists():
+        files = corpus._table["audio"].filter(pc.ends_with(corpus._table["audio"], path.suffix))
+        sources = [*corpus._origins["file"].unique().to_pylist(), *files.to_pylist()]
+        if any(source and os.path.exists(source) and path.samefile(source) for source in sources):
+            raise DataError(f"{path} is a source of this corpus. Write to another file.")
     listed, numbers = corpus, {}
     if format in ("filelist", "nemo") and (whole or corpus)["speaker"].any():
         numbers = speakers.number(whole or corpus, path.parent)
@@ -242,10 +247,13 @@ def write(
     if numbers or format == "filelist":
         listed = corpus.with_columns(speaker=[str(numbers.get(s, "")) for s in corpus["speaker"]])
     data = render(listed, path)
-    data = data if isinstance(data, bytes) else "".join(line + "\n" for line in data).encode()
+    data = data if isinstance(data, bytes) else b"".join(f"{line}\n".encode() for line in data)
+    data = gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data
+    if given != path and path.exists() and (given / "wavs").is_dir() and path.read_bytes() != data:
+        raise DataError(f"{path} lists the audio beside it. To replace it, pass that file's path.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with draft_of(path) as draft:
-        write_atomic(draft, gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
+        write_atomic(draft, data)
         named = format == "filelist" and numbers
         reading = Reading(format, columns=["audio", "speaker", "text"] if named else None)
         try:
@@ -254,22 +262,24 @@ def write(
             cause = str(error).replace(str(draft), str(path))
             raise DataError(f"format={format!r} cannot hold this corpus: {cause}") from None
         lost = _check_copy(corpus, copy, format)
-        if whole and len(whole) > len(corpus):  # the file's name tells the split
-            lost = [name for name in lost if name != "split"]
+        sides = set(map(side_of, corpus["split"])) if "split" in lost else set()
+        if any(pair <= sides for pair in ({TRAIN, VAL}, {TRAIN, TEST}, {OPEN, TEST})):
+            fix = "Write each part of corpus.split(), or use corpus.export"
+            raise DataError(f"format={format!r} would mix held-out rows with the rest. {fix}.")
+        lost = [name for name in lost if name != "split" or not whole]  # an export's files tell it
         for message in _find_traps(corpus, format, lost):
             warnings.warn(message, stacklevel=5 if whole else 3)
         speakers.save(numbers, path)
     return path, copy
 
 
-def pack_parquet(corpus: Utterances, folder: Path, split: str) -> list[tuple[Path, int]]:
+def pack_parquet(table: pa.Table, folder: Path, split: str) -> list[tuple[Path, int]]:
     """Move WAV files into Parquet shards for `datasets`. Return each row's shard and row number."""
     import pyarrow.parquet as pq
 
-    paths = [Path(path) for path in corpus["audio"]]
+    paths = [Path(path) for path in table["audio"].to_pylist()]
     sizes = np.array([path.stat().st_size for path in paths])
     firsts = np.unique((sizes.cumsum() - sizes) // _SHARD_BYTES, return_index=True)[1]
-    table = corpus._table.select(_used_columns(corpus))
     at = table.column_names.index("audio")
     kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
     feature = {"_type": "Audio", "sampling_rate": audio.read_header(str(paths[0])).rate}
