@@ -136,23 +136,23 @@ def datasets_loader(folder, store, tokens, batches):
     return torch_loader(Dataset(), batches, pad_with_torch)
 
 
-def bare_copy(store, batches):
-    """Copy each batch's mel bytes, unpadded and in one piece, from the map into one buffer."""
-    maps = store._mapped.arrays[:-1]
-    lengths = store.lengths("mel")
-    sizes = [int(lengths[batch].sum()) * 320 for batch in batches]
-    target = np.ones(max(sizes), np.uint8)
-    pieces, shard, at = [], 0, 0
-    for size in sizes:
-        if at + size > len(maps[shard]):
-            shard, at = (shard + 1) % len(maps), 0
-        pieces.append(maps[shard][at : at + size])
-        at += size
+def bare_loop(store, batches):
+    """The floor: copy each batch's mels from the memory map into one padded buffer, reused."""
+    views, lengths = store._source.fetch("mel", np.arange(len(store)))
+    mels = [np.frombuffer(view, np.float32).reshape(-1, 80) for view in views]
+    buffer, pad = np.ones(BATCH * max(lengths) * 80, np.float32), store.pad_values.get("mel", 0)
 
     def copy():
-        for piece in pieces:
-            target[: len(piece)] = piece
+        for batch in batches:
+            width = max(lengths[index] for index in batch)
+            padded = buffer[: len(batch) * width * 80].reshape(len(batch), width, 80)
+            for row, index in enumerate(batch):
+                padded[row, : lengths[index]] = mels[index]
+                padded[row, lengths[index] :] = pad
+        return padded
 
+    last = tk.collate(store[batches[-1]])["mel"]
+    assert np.array_equal(copy(), last), "the floor must make the loader's batches"
     return copy
 
 
@@ -242,11 +242,10 @@ def warm(folder):
         return lambda: drain(tk.Loader(store, batch_size=BATCH, fields=FIELDS, workers=workers))
 
     sides = {workers: ours(workers) for workers in range(min(CORES, 4) + 1)}
-    seconds = race({**sides, "copy": bare_copy(store, batches)}, rounds=9)
-    best = min(sides, key=seconds.get)
-    name = "Epoch: against a bare copy of the bytes"
-    yield Result(name, seconds[best], seconds["copy"], "s", "cost", None, 1.7, f"workers={best}")
-    yield Result(name, seconds[1], seconds["copy"], "s", "cost", None, 1.7, "the default, 1")
+    seconds = race({**sides, "floor": bare_loop(store, batches)}, rounds=9)
+    best, name = min(sides, key=seconds.get), "Epoch: against a bare loop that copies and pads"
+    for workers, limit, note in (0, 1.25, "workers=0"), (1, 1.5, "the default, 1"):
+        yield Result(name, seconds[workers], seconds["floor"], "s", "cost", None, limit, note)
 
     for name, (target, build) in peers.items():
         try:
