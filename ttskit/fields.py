@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -214,6 +214,7 @@ def find_pad_values(data: object) -> dict[str, float]:
     return {name: value for name, value in pads.items() if value or name in PAD_VALUES}
 
 
+@cache
 def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the type that values of `dtype` have in a batch."""
     return np.dtype({"i": np.int64, "u": np.int64, "f": np.float32}.get(dtype.kind, dtype))

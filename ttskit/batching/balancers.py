@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from ttskit.corpus import Corpus
+from ttskit.corpus.selection import Selectable
+from ttskit.datasets.sources import as_source
 from ttskit.errors import DataError
-from ttskit.fields import frame_field
+from ttskit.fields import MapDataset, frame_field
 from ttskit.summaries import counted, summary_html
 
 _LENGTH_GROUPS = 10
@@ -19,7 +23,8 @@ _SHOWN = {"group": "", "before": ".1%", "after": ".1%", "hours_before": ".3f", "
 class Weights(np.ndarray):
     """What `balance` returns: a float64 array that shows a preview of itself in a notebook."""
 
-    _source: Any = None  # the data, each item's group and the groups' names; not in derived arrays
+    # The data, each item's group and the groups' names. Arrays derived from this one have none.
+    _source: tuple[MapDataset, np.ndarray, list[str]] | None = None
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]  # sums and products are plain numbers and arrays
@@ -63,7 +68,7 @@ class Weights(np.ndarray):
 
 
 def balance(
-    data: Any,
+    data: MapDataset,
     by: Any,
     *,
     strength: float = 1.0,
@@ -72,14 +77,15 @@ def balance(
 ) -> Weights:
     """Return float64 weights `(items,)` that sum to 1, for `Loader`, or any weighted sampler.
 
-    `data` is a corpus, a store, a map-style dataset or plain lengths. `by` is a column's name,
-    `"length"` or an array of labels; a list of these groups by their combinations. A group's
-    share is proportional to `count ** (1 - strength)`: 0 changes nothing and 1 levels them. No
-    item is drawn more than `max_repeat` times an epoch on average. Lengths form up to ten groups
-    of equal width; outliers, and any group with under 1% of the items, join their neighbours.
+    `data` is a corpus, a store, a map-style dataset or plain lengths. `by` says how to group the
+    items: a column's name, `"length"`, or an array with a label for each item. A list such as
+    `["speaker", "length"]` makes a group of each combination. `"length"` makes up to ten groups of
+    equal width; outliers, and any group with under 1% of the items, join the next group.
 
-    `shares` sets groups' shares of an epoch's items, by label. If it names every group, they are
-    scaled to sum to 1. Otherwise the other groups divide what is left, as `strength` says.
+    A group's share of an epoch is proportional to `count ** (1 - strength)`, so 0 changes nothing
+    and 1 gives equal shares. `shares={"de": 0.2}` fixes a group's share, and the other groups
+    divide the rest. If it names every group, the shares are scaled to sum to 1. No item is drawn
+    more than `max_repeat` times an epoch on average.
 
     >>> weights = balance([300, 410, 520, 380], by=["ann", "ann", "ann", "bob"])
     >>> weights.round(3).tolist(), weights.summary()["groups"][1]
@@ -143,7 +149,7 @@ def _share_out(shares: Mapping[Any, float], names: list[str], usual: np.ndarray)
     return given
 
 
-def _lists_keys(data: Any, by: Any) -> bool:
+def _lists_keys(data: MapDataset, by: Any) -> bool:
     """Tell a list of things to group by from a plain list of labels."""
     if not isinstance(by, list | tuple) or not by:
         return False
@@ -152,49 +158,49 @@ def _lists_keys(data: Any, by: Any) -> bool:
     return all(keys) if len(by) == len(data) else any(keys)
 
 
-def _fields(data: Any) -> tuple[str, ...]:
-    if hasattr(data, "with_columns"):  # a corpus, which can always measure its audio
+def _fields(data: MapDataset) -> tuple[str, ...]:
+    if isinstance(data, Corpus):  # which can always measure its audio
         return tuple(dict.fromkeys([*data.columns, "seconds"]))
-    return tuple(first) if hasattr(first := data[0], "keys") else ()
+    return tuple(first) if isinstance(first := data[0], Mapping) else ()
 
 
-def _column(data: Any, name: str) -> Any:
+def _column(data: MapDataset, name: str) -> Any:
     if name not in (fields := _fields(data)):
         raise ValueError(
             f"There is no column {name!r}. Use one of {['length', *fields]}, or a label for each "
             f"item, such as store[{name!r}]."
         )
-    if callable(getattr(data, "split", None)):  # a corpus or a store
+    if isinstance(data, Selectable):  # a corpus or a store
         return data[name]
     return [data[index][name] for index in range(len(data))]
 
 
-def _lengths(data: Any) -> tuple[Any, str]:
+def _lengths(data: MapDataset) -> tuple[Any, str]:
     """Return the items' lengths and their unit: seconds where known, so that all forms agree."""
     if not (fields := _fields(data)):
         return data, ""
     if "seconds" in fields or not (field := frame_field(fields)):
         return _column(data, "seconds"), " s"
-    if callable(getattr(data, "lengths", None)):
-        return data.lengths(field), ""
-    return [len(data[index][field]) for index in range(len(data))], ""
+    return as_source(data).lengths(field), ""
 
 
-def _find_groups(data: Any, key: Any) -> tuple[np.ndarray, list[str]]:
+def _find_groups(data: MapDataset, key: Any) -> tuple[np.ndarray, list[str]]:
     """Return each item's group, numbered from 0 without gaps, and the groups' names."""
     if isinstance(key, str) and key == "length":
         return _group_lengths(*_lengths(data))
     labels = _column(data, key) if isinstance(key, str) else key
     try:
-        labels = labels.numpy() if hasattr(labels, "numpy") else labels
+        labels = labels.numpy() if isinstance(labels, torch.Tensor) else labels
         coded = pa.chunked_array([pa.array(labels, from_pandas=True)]).combine_chunks()
         coded = coded.dictionary_decode() if pa.types.is_dictionary(coded.type) else coded
         coded = coded.dictionary_encode(null_encoding="encode")
     except (pa.ArrowException, TypeError) as error:
-        raise DataError(f"Give one label an item, all text or all numbers: {error}") from None
+        raise DataError(
+            f"Give a label for each item, all strings or all numbers: {error}"
+        ) from None
     if len(coded) != len(data):
         found = f"{counted(len(data), 'item')} but {counted(len(coded), 'label')}"
-        raise DataError(f"Got {found}. Give one each.")
+        raise DataError(f"Got {found}. Give one label for each item.")
     names = [str(name) for name in coded.dictionary.to_pylist()]
     return coded.indices.to_numpy().astype(np.int64), names
 
@@ -202,7 +208,7 @@ def _find_groups(data: Any, key: Any) -> tuple[np.ndarray, list[str]]:
 def _group_lengths(values: Any, unit: str) -> tuple[np.ndarray, list[str]]:
     lengths = np.asarray(values)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
-        raise DataError("by='length' needs one number an item, or items that are dicts.")
+        raise DataError("by='length' needs a list of lengths, or items that are dicts.")
     if len(bad := np.flatnonzero(~np.isfinite(lengths))):
         raise DataError(f"item {bad[0]} has length {lengths[bad[0]]}. Fix it or filter it out.")
     ranked = np.sort(lengths[:: len(lengths) // 50_000 + 1])
@@ -213,7 +219,7 @@ def _group_lengths(values: Any, unit: str) -> tuple[np.ndarray, list[str]]:
         bins += lengths > edge
     kept, placed, least = [], 0, max(len(lengths) // 100, 2)
     for index, below in enumerate(np.cumsum(np.bincount(bins))):
-        if min(below - placed, len(lengths) - below) >= least:  # nor may a few be a whole group
+        if min(below - placed, len(lengths) - below) >= least:  # a group needs enough items
             kept.append(index)
             placed = below
     bounds = [lengths.min(), *edges[kept], lengths.max()]

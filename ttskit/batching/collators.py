@@ -1,4 +1,4 @@
-"""From the rows of a list or a store to one padded batch."""
+"""From a list of items, or the columns that a source has read, to one padded batch."""
 
 import functools
 import math
@@ -27,13 +27,14 @@ from ttskit.fields import (
 from ttskit.store.mapped import SMALL
 from ttskit.summaries import summary_html
 
+_BYTE = np.dtype(np.uint8)
 Allocate = Callable[[int, np.dtype[Any]], np.ndarray]
 
 
 class Batch(dict[str, Any]):
     """A dict of padded tensors, with `x_lengths` (B,) beside each sequence `x` (B, T, ...).
 
-    In a packed batch `x` is (1, N, ...), and item i lies from `x_offsets[i]` to `x_offsets[i + 1]`.
+    In a packed batch `x` is (1, N, ...), and item i is `x[0, x_offsets[i] : x_offsets[i + 1]]`.
     Masks, positions and stop targets are then (1, N), and start again with each item.
 
     >>> batch = collate([{"tokens": [7, 8, 9]}, {"tokens": [5]}])
@@ -69,7 +70,7 @@ class Batch(dict[str, Any]):
         """Return the keyword arguments of a transformers causal language model, with its labels.
 
         They come from `tokens` and `targets`; without `targets`, every next token is predicted.
-        Change none of them for a packed batch: a mask or a cache lets its items see each other.
+        Pass a packed batch's as they are: an attention mask or a cache makes its items leak.
 
         >>> packed = collate([{"tokens": [7, 8, 9]}, {"tokens": [5, 6]}], pack=True)
         >>> inputs = packed.for_transformers()
@@ -78,11 +79,13 @@ class Batch(dict[str, Any]):
         """
         tokens, targets, ignored = self["tokens"], self.get("targets"), int(PAD_VALUES["targets"])
         if targets is None and "targets" in self._schema:
-            raise DataError("This batch was made without its targets. Add them to fields=.")
+            raise DataError("This batch was loaded without its targets. Add them to fields=.")
         if targets is None:
             targets = tokens.roll(-1, 1).masked_fill(torch.ge(*self._steps("tokens")), ignored)
         if targets.shape != tokens.shape:
-            raise DataError("targets must have the shape of tokens, with each token's next one.")
+            raise DataError(
+                "targets must have the shape of tokens, and hold the next token of each."
+            )
         inputs: dict[str, Any] = {"input_ids": tokens}
         if is_packed(self, "tokens"):
             lengths = self["tokens_lengths"].tolist()  # transformers wants the longest on the host
@@ -200,18 +203,21 @@ def pad_columns(
     batch, schema = Batch(), columns[0]
     batch._schema = schema = with_padding(schema, pad_values) if pad_values else schema
     main = pad_to > 1 and frame_field([name for name, f in schema.items() if f.kind == "array"])
-    rounded = schema[main].axis if main else "frames"
+    rounded = pad_to > 1 and (schema[main].axis if main else "frames")
     for name, values in columns[1].items():
         field = schema[name]
         if field.kind == "array":
             pieces, lengths = values
-            width = round_up(max(lengths), pad_to if field.axis == rounded else 1)
+            width = round_up(max(lengths), pad_to) if field.axis == rounded else max(lengths)
             if pack and (field.axis or frame_field([name])):  # one row, which needs no padding
                 pieces, width = [memoryview(b"".join(pieces))], sum(lengths)
                 offsets = np.array([0, *accumulate(lengths)], np.int64)
                 batch[f"{name}_offsets"] = torch.from_numpy(offsets)
-            size, value = width * field.step_bytes, padding_of(name, field)
-            flat = _pad(pieces, size, str(field.dtype), value, empty, widen)
+            flat = _pad(
+                pieces, width * field.step_bytes, field.dtype, padding_of(name, field), empty
+            )
+            if widen or flat.dtype != np.float16:
+                flat = _widen(flat, empty)
             batch[name] = torch.from_numpy(flat.reshape(len(pieces), width, *field.shape))
             batch.setdefault(f"{name}_lengths", torch.from_numpy(np.array(lengths, np.int64)))
         elif field.kind == "number":
@@ -237,45 +243,47 @@ def with_sequence(
 
 
 def _pad(
-    pieces: list[Any], size: int, dtype: str, value: float, empty: Allocate, widen: bool
+    pieces: list[Any], size: int, dtype: str | None, value: float, empty: Allocate
 ) -> np.ndarray:
     """Return buffers of `dtype` as one flat array, with each padded to `size` bytes."""
-    stored, final, filler = _plan_padding(dtype, value)
-    if not filler:  # such as -1 among unsigned codes: pad in the batch's type instead
-        pieces = [np.frombuffer(p, stored).astype(final).view(np.uint8).data for p in pieces]
-        size = size // stored.itemsize * final.itemsize
-        return _pad(pieces, size, final.name, value, empty, widen)
-    tail = filler * ((size - min(map(len, pieces))) // stored.itemsize)
     small = size * len(pieces) <= SMALL
-    fill = tail if small else np.frombuffer(tail, np.uint8)
+    stored, padding = _make_padding(dtype, value, size.bit_length(), small)
+    if padding is None:  # such as -1 among unsigned codes: pad in the batch's type instead
+        final = wide(stored)
+        pieces = [np.frombuffer(p, stored).astype(final).view(np.uint8).data for p in pieces]
+        return _pad(pieces, size // stored.itemsize * final.itemsize, final.name, value, empty)
     parts = pieces * 2  # each piece, then its padding
-    parts[::2], parts[1::2] = pieces, [fill[: size - len(piece)] for piece in pieces]
+    parts[::2], parts[1::2] = pieces, [padding[len(piece) : size] for piece in pieces]
     if small:
-        flat = np.frombuffer(bytearray().join(parts), stored)
-    else:  # NumPy lets other threads run while it copies
-        flat = empty(size * len(pieces) // stored.itemsize, stored)
-        np.concatenate(parts, out=flat.view(np.uint8))
-    if flat.dtype == final or (flat.dtype == np.float16 and not widen):
-        return flat
-    if flat.nbytes <= SMALL and flat.dtype != np.float16:
-        return flat.astype(final)
-    widened = empty(len(flat), final)
-    if flat.dtype == np.float16:  # torch uses the CPU's own conversion, and NumPy may not
-        torch.from_numpy(widened).copy_(torch.from_numpy(flat))
-    else:
-        widened[:] = flat
-    return widened
+        return np.frombuffer(bytearray().join(parts), stored)
+    flat = empty(size * len(pieces), _BYTE)
+    return np.concatenate(parts, out=flat).view(stored)  # other threads can run during this copy
 
 
-@functools.lru_cache(64)
-def _plan_padding(dtype: str, value: float) -> tuple[np.dtype[Any], np.dtype[Any], bytes]:
-    """Return the stored type, the batch's, and the pad value's stored bytes if it has any."""
+@functools.lru_cache(32)
+def _make_padding(dtype: str | None, value: float, bits: int, small: bool) -> tuple[Any, Any]:
+    """Return a stored type and 2 ** `bits` bytes of padding, or None if it cannot hold `value`."""
     stored = np.dtype(dtype)
     with np.errstate(all="ignore"):
         wanted = np.array(value).astype(wide(stored))
         filler = wanted.astype(stored)
-    exact = filler == wanted or math.isnan(filler)
-    return stored, wide(stored), filler.tobytes() if exact else b""
+    if filler != wanted and not math.isnan(filler):
+        return stored, None
+    padding = np.full(2**bits // stored.itemsize, filler).view(_BYTE)
+    return stored, padding.tobytes() if small else padding
+
+
+def _widen(flat: np.ndarray, empty: Allocate) -> np.ndarray:
+    """Return an array in the type that its values have in a batch."""
+    final, is_half = wide(flat.dtype), flat.dtype.char == "e"
+    if (flat.nbytes <= SMALL and not is_half) or flat.dtype == final:
+        return flat.astype(final, copy=False)
+    widened = empty(len(flat), final)
+    if is_half:  # torch uses the CPU's own conversion, and NumPy may not
+        torch.from_numpy(widened).copy_(torch.from_numpy(flat))
+    else:
+        widened[:] = flat
+    return widened
 
 
 def round_up(length: int, step: int) -> int:

@@ -21,9 +21,10 @@ Transform = Callable[[Any, torch.Generator], Any]
 class RandomSegments:
     """Cut one random, aligned segment from each row, to train a vocoder.
 
-    Every field on the frames, such as `mel` and `pitch`, becomes (B, frames, ...), and `wave`
+    `mel` and other per-frame fields, such as `pitch`, become (B, frames, ...), and `wave` becomes
     (B, frames * hop). `segment_start` (B,) is each row's first frame. A shorter clip is kept whole
-    and padded. `mel` is the store's recipe or its preset. Or give `mel=None` and `hop_length`.
+    and padded. Pass `mel=store.recipe` or a preset's name, which gives the hop and the padding.
+    For items without a mel, pass `mel=None` and `hop_length` in samples.
 
     >>> import ttskit as tk
     >>> store = tk.prepare(tk.demo_corpus()[:4], wave=True)
@@ -36,7 +37,7 @@ class RandomSegments:
         if frames < 1:
             raise ValueError(f"frames={frames} must be 1 or more.")
         if (mel is None) == (hop_length is None) or (hop_length or 1) < 1:
-            raise ValueError("Give mel=store.recipe or else mel=None and a hop_length in samples.")
+            raise ValueError("Give either mel=store.recipe, or mel=None and hop_length in samples.")
         self._mel = None if mel is None else resolve_mel(mel)
         self._frames, self._hop = frames, self._mel.hop_length if self._mel else hop_length or 1
 
@@ -71,8 +72,8 @@ class RandomSegments:
 class Spectrogram:
     """Add VITS's linear `spectrogram` (B, T, n_fft / 2 + 1), computed from `wave`.
 
-    Each clip is reflected by (n_fft - hop_length) / 2 samples at its own ends, so it gives
-    samples // hop_length frames of √(power + 1e-6) under a Hann window. Padding is 0.
+    Each clip is reflect-padded by (n_fft - hop_length) / 2 samples at each end, and gives
+    samples // hop_length frames of √(power + 1e-6), with a Hann window. The padding is 0.
 
     >>> import ttskit as tk
     >>> Spectrogram()(tk.collate([{"wave": np.zeros(2600)}, {"wave": np.zeros(1000)}]))
@@ -109,7 +110,7 @@ class Normalize:
     """Standardise a sequence to (x - mean) / std, and set its padding to 0, as Matcha-TTS does.
 
     `mean` and `std` are numbers, or arrays (C,) with one for each band, as `store.stats` gives.
-    Unvoiced pitch, which those do not count, stays 0.
+    Unvoiced pitch stays 0, and `store.stats` leaves it out.
 
     >>> import ttskit as tk
     >>> Normalize(-5, 2)(tk.collate([{"mel": [[-1.0], [-7.0]]}, {"mel": [[-3.0]]}]))["mel"][..., 0]

@@ -27,7 +27,7 @@ class FileDataset(Dataset[Item]):
         limits: Mapping[str, int | None],
     ) -> None:
         if not ids:
-            raise DataError(f"{path} is empty. Give it one entry a line.")
+            raise DataError(f"{path} is empty. Write one entry on each line.")
         kept = np.ones(len(ids), bool)
         for field, limit in limits.items():
             if limit is not None:

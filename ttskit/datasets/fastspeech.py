@@ -63,8 +63,9 @@ class FastSpeechDataset(FileDataset):
     """Items of `id`, `text`, `tokens` (N,), `mel` (T, C) and, given `alignments`, `durations` (N,).
 
     `folder` holds `train.txt` and the mels; `alignments` is the folder of `0.npy`, `1.npy` and so
-    on. Tokens have the original's ids, so that its durations fit; like the original, the cleaners
-    drop what the table lacks. Entries over either limit are left out, with a warning.
+    on. Tokens have FastSpeech's own ids, so that its durations fit. As in FastSpeech, characters
+    that are not in its symbol table are dropped. Entries over either limit are left out, with a
+    warning, and listed in `skipped`.
 
     >>> np.save("ljspeech-mel-00001.npy", np.zeros((5, 80), np.float32))
     >>> np.savetxt("train.txt", ["ljspeech-mel-00001.npy|5|Hi."], "%s")
@@ -119,7 +120,7 @@ class FastSpeechDataset(FileDataset):
             self._warned = True
             warnings.warn(
                 f"{line.where}: the durations sum to {durations.sum()}, but the mel has {len(mel)} "
-                "frames, as in FastSpeech's first release. All such are handed on as stored.",
+                "frames, as in FastSpeech's first release. Such durations are left unchanged.",
                 stacklevel=3,
             )
         return {**item, "durations": durations}

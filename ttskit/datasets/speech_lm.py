@@ -4,17 +4,16 @@ import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from ttskit.corpus.selection import select_rows
 from ttskit.datasets.prompts import EPOCH, Prompts, during
-from ttskit.datasets.tokens import TokenTTSDataset, codebook_size_of, read_field
+from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.errors import DataError, check_choice
 from ttskit.fields import PAD_VALUES, Columns, Field, HasSource, Item, Source, plain, with_padding
-from ttskit.store.mapped import Selection
 from ttskit.store.store import Store, source_of
 
 _IGNORED = int(PAD_VALUES["targets"])
@@ -31,15 +30,17 @@ _SCHEMA = {
 class SpeechLMDataset(Dataset[Item], HasSource):
     """Items of `id`, `tokens` (N,) and `targets` (N,), from a store or a `TokenTTSDataset`.
 
-    A clip is `bos`, its text, `sep`, its codes frame by frame, and `eos`; code c of codebook k has
-    the id `offset + k * codebook_size + c`. `targets` holds the next id, or -100 outside the
-    speech and its `eos`. By default the codes follow the `text_size` ids of the text, and the
-    three special ids come last. `codebook_size` defaults to the power of two that holds a sample
-    of the codes. Set any of these to fit a pretrained model's vocabulary.
+    A clip becomes `bos`, its text, `sep`, its codes frame by frame, and `eos`. `targets` holds the
+    next id where that is one of the clip's codes or its `eos`, and otherwise -100 (no loss).
 
-    With `prompt_by`, such as "speaker", another clip with that label and at most
-    `max_prompt_frames` comes first, and `prompt_id` names it. It depends only on `seed`, the epoch
-    and the item. `unprompted` counts the items that have no such clip. Split the store first.
+    Code c of codebook k has the id `offset + k * codebook_size + c`. By default the vocabulary is
+    the text's `text_size` ids, then the codes, then `bos`, `sep` and `eos`; and `codebook_size` is
+    the next power of two above the codes of 128 clips. Set these to fit a pretrained model.
+
+    With `prompt_by="speaker"`, each item starts with a prompt: another clip of that speaker, of at
+    most `max_prompt_frames`. `prompt_id` names it. The choice depends only on `seed`, the epoch
+    and the item. `unprompted` counts the items that have no such clip. Split the store before
+    making the dataset, so that no validation clip is used as a prompt in training.
 
     >>> import ttskit as tk
     >>> store = tk.write_store("store", [{"id": "a", "tokens": [1, 2], "codes": [[0, 3], [2, 1]]}])
@@ -54,7 +55,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
 
     def __init__(
         self,
-        store: Any,
+        store: Store | TokenTTSDataset | Subset[Item],
         *,
         prompt_by: str | None = None,
         max_prompt_frames: int | None = None,
@@ -76,13 +77,13 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         for name in ("codes", "tokens", prompt_by or "codes"):
             if name not in store.fields:
                 raise DataError(
-                    f"The items have no field {name!r}, only {list(store.fields)}. A store needs "
-                    "prepare(text=..., codec=...), and prompt_by one of its columns."
+                    f"The items have no field {name!r}, only {list(store.fields)}. Make the store "
+                    "with prepare(text=..., codec=...), and give prompt_by one of its fields."
                 )
         if max_prompt_frames is not None and not (prompt_by and max_prompt_frames >= 1):
             raise ValueError("max_prompt_frames must be 1 or more, and needs prompt_by=.")
-        self._store: Any = store
-        source, self._epoch = source_of(store), 0
+        self._store, self._epoch = store, 0
+        source = source_of(store)
         self._rows = source.locate(rows) if source else rows  # in the whole store
         self._tokenizer = store.tokenizer
         self._set_vocabulary(text_size, codebook_size, offset, [bos, sep, eos])
@@ -108,18 +109,21 @@ class SpeechLMDataset(Dataset[Item], HasSource):
                 stacklevel=2,
             )
 
-    def _read(self, name: str, rows: np.ndarray) -> Any:
+    def _read(self, name: str, rows: np.ndarray) -> list[Any]:
         """Return a field's values in rows of the whole store, whatever the selection."""
         if name == "id" and name not in self._store.fields:
             return rows.tolist()
-        if source := source_of(self._store):
-            values = Selection(source.mapped).values(name, rows)
-            return values if isinstance(values, list) else values.tolist()
-        return read_field(self._store, name, rows)
+        if isinstance(self._store, TokenTTSDataset):
+            return [self._store._value(name, row) for row in rows.tolist()]
+        values = self._store.__source__().mapped.whole.values(name, rows)
+        return values if isinstance(values, list) else values.tolist()
 
-    def _set_vocabulary(self, text_size: Any, size: Any, offset: Any, special: list[Any]) -> None:
+    def _set_vocabulary(
+        self, text_size: int | None, size: int | None, offset: int | None, special: list[int | None]
+    ) -> None:
         # Sizes are found from the whole store, so that the sides of a split agree.
-        source, size = source_of(self._store), size or codebook_size_of(self._store)
+        source = source_of(self._store)
+        size = size or (self._store._size if isinstance(self._store, TokenTTSDataset) else None)
         whole = np.arange(len(source.mapped.digests if source else self._store))
         sample = self._read("codes", whole[:1] if size else whole[:: -(-len(whole) // _SAMPLE)])
         if sample[0].dtype.kind not in "iu":
@@ -141,7 +145,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         if min(*ids, self.offset) < 0 or self.sep == self.eos or any(i in codes for i in ids):
             raise ValueError(
                 f"bos, sep and eos are {ids}, and the codes take the ids {codes.start} to "
-                f"{codes.stop - 1}. Use ids from 0 up, outside the codes, with sep unlike eos."
+                f"{codes.stop - 1}. Use ids from 0 up, outside the codes; sep and eos must differ."
             )
         self.vocab_size = max(first, max(ids) + 1)
         self._shifts = np.array(codes[:: self.codebook_size])
@@ -149,7 +153,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
     def _read_flat(self, name: str, rows: np.ndarray) -> _Flat:
         if not (source := source_of(self._store)):
             return _flatten(self._read(name, rows))
-        pieces, lengths = Selection(source.mapped).fetch(name, rows)
+        pieces, lengths = source.mapped.whole.fetch(name, rows)
         return np.frombuffer(b"".join(pieces), source.schema[name].dtype).astype(np.int64), lengths
 
     def _join(self, texts: _Flat, codes: _Flat, names: Sequence[Any]) -> np.ndarray:
@@ -198,8 +202,8 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Item:
-        if not hasattr(index, "__index__") or np.ndim(index):
-            raise TypeError(f"Give one item's number, not {index!r:.40}. Select from the store.")
+        if not isinstance(index, SupportsIndex) or np.ndim(index):
+            raise TypeError(f"Give one index, not {index!r:.40}. Select from the store instead.")
         rows = select_rows([int(index)], len(self))
         columns = self._sequences(rows, EPOCH.get(self._epoch))
         item = {name: columns[name][0] for name in self.fields}
@@ -210,7 +214,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
             return [self[index] for index in indices]
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the prompts that indexing gives. A `Loader` follows its own epoch instead."""
+        """Choose the prompts of `data[i]`. A `Loader` or `BucketSampler` uses its own epoch."""
         self._epoch = operator.index(epoch)
 
     def lengths(self, field: str) -> np.ndarray:
@@ -224,15 +228,15 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         return f"{getattr(self._store, 'fingerprint', '')} ({self._settings})".strip()
 
     def encode(self, text: Any, *, prompt: Mapping[str, Any] | None = None) -> np.ndarray:
-        """Return the int64 ids (N,) that a model continues to speak `text`, a string or its ids.
+        """Return the int64 ids (N,) to pass to `generate`, for `text`: a string, or its token ids.
 
-        `prompt` is an item of a store, whose voice is to be taken.
+        `prompt` is an item of a store. The model will imitate its voice.
         """
         if isinstance(text, str):
             recipe = getattr(self._store, "recipe", None)
             if self._tokenizer is None or (recipe and recipe["text"]["g2p"]):
                 raise ValueError(
-                    "This store names no tokenizer of the kit's. Pass the text's ids from your own."
+                    "This store has no ttskit tokenizer. Pass the text's ids, from your tokenizer."
                 )
             text = self._tokenizer.encode(text)
         texts, codes = [plain(text)], [np.zeros((0, self.codebooks), np.int64)]
@@ -246,7 +250,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
     def decode(self, ids: Any) -> np.ndarray:
         """Return the int64 codes (T, K) in generated ids (N,), from the last `sep` to `eos`.
 
-        Either may be absent. A last frame that is not whole is dropped.
+        Either may be missing. If the ids stop in the middle of a frame, that frame is dropped.
         """
         ids = np.asarray(plain(ids), np.int64)
         if ids.ndim != 1:

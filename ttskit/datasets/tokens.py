@@ -54,9 +54,10 @@ class TokenTTSDataset(FileDataset):
     """Items of `id`, `text`, `tokens` (N,), `codes` (T, K) and the manifest's further keys.
 
     The manifest is a JSON array or JSON Lines of `token_path`, `text` and `n_tokens`, the frames.
-    A path, relative to the manifest or else the working folder, names a `.pt` or `.npy` file of
-    shape (T,), (T, K) or (K, T). `text` is a tokenizer or its name; `codebook_size` has the codes
-    checked. Entries over either limit are left out, with a warning, and listed in `skipped`.
+    Each path names a `.pt` or `.npy` file of shape (T,), (T, K) or (K, T). It is looked for beside
+    the manifest, then in the working folder. `text` is a tokenizer or its name. With
+    `codebook_size`, a code outside the codebook is an error.
+    Entries over either limit are left out, with a warning, and listed in `skipped`.
 
     >>> torch.save(torch.zeros(8, 75, dtype=torch.int16), "a.pt")
     >>> np.savetxt("all.jsonl", ['{"token_path": "a.pt", "text": "Hi", "n_tokens": 75}'], "%s")
@@ -134,19 +135,10 @@ class TokenTTSDataset(FileDataset):
         }
 
     def _value(self, name: str, index: int) -> Any:
+        """Return one field of an item. Only `codes` opens its file."""
         row = int(self._rows[index])
         if name == "codes":
             return self._load(row)[name]
         record = self._entries[row][1]
         own = {"id": self._ids[row], "text": record["text"].strip(), "tokens": self._tokens[row]}
         return own.get(name, record.get(name))
-
-
-def codebook_size_of(dataset: Any) -> int | None:
-    """Return the size that a dataset checks its codes against, if it was given one."""
-    return dataset._size if isinstance(dataset, TokenTTSDataset) else None
-
-
-def read_field(dataset: TokenTTSDataset, name: str, indices: np.ndarray) -> list[Any]:
-    """Return one field of some items. Only `codes` opens their files."""
-    return [dataset._value(name, index) for index in indices.tolist()]

@@ -39,6 +39,8 @@ class BufferPool:
     def _allocate(self, size: int) -> memoryview:
         size = 1 << size.bit_length()  # room for a larger batch later
         if self.pin_for is None:
-            return np.empty(size, np.uint8).data
+            # Starting on a boundary lets all of it lie on huge pages, which are quicker to fill.
+            memory = np.empty(size + (boundary := min(size, 2**21)), np.uint8)
+            return memory[-memory.ctypes.data % boundary :][:size].data
         with torch.cuda.device(self.pin_for):  # or every rank would open a context on card 0
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().data

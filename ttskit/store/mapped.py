@@ -81,7 +81,11 @@ class MappedStore:
             name: replace(field, pad=pads.get(name, 0), axis=axes.get(name, field.axis))
             for name, field in self.fields.items()
         }
-        return find_axes(schema, Selection(self).lengths)
+        return find_axes(schema, self.whole.lengths)
+
+    @property
+    def whole(self) -> "Selection":
+        return Selection(self)
 
 
 class Selection(Source):
@@ -115,6 +119,7 @@ class Selection(Source):
         return self.mapped.schema, {name: self.fetch(name, rows) for name in names}
 
     def fetch(self, name: str, rows: np.ndarray) -> Any:
+        """Return one field's values as `read` does. Arrays are views of the map, not copies."""
         field, (numbers, starts, stops) = self.mapped.fields[name], self._find(name, rows)
         # Memoryviews are the quicker to slice, and arrays the quicker for NumPy to join.
         large = field.kind == "array" and starts and (stops[0] - starts[0]) * len(starts) > SMALL

@@ -28,8 +28,8 @@ _OLD_DIGITS, _DIGITS = 16, 20  # of a fingerprint in format versions 1 and 2, wh
 class Store(Selectable, HasSource):
     """Items on disk, read through a memory map. `prepare`, `write_store` and `open_store` make one.
 
-    `store[i]` is a dict, `store["speaker"]` a NumPy array, and a mask, indices or a slice give a
-    store over the same files.
+    `store[i]` is an item (a dict), and `store["speaker"]` is a column (a NumPy array). A mask, a
+    list of indices or a slice selects items: it gives another store, and copies no files.
 
     >>> import ttskit as tk
     >>> store = tk.write_store("store", [{"id": "a", "tokens": [1, 2]}, {"id": "b", "tokens": [3]}])
@@ -48,7 +48,7 @@ class Store(Selectable, HasSource):
     def _field(self, name: str, *kinds: str) -> str:
         names = self._names(*kinds) if kinds else list(self.fields)
         if name not in names:
-            raise KeyError(f"{name!r} is not among the fields that this takes: {names}")
+            raise KeyError(f"{name!r} is not among the fields that can be used here: {names}")
         return name
 
     def _names(self, *kinds: str) -> list[str]:
@@ -68,7 +68,7 @@ class Store(Selectable, HasSource):
         return Store(self._mapped, self._source.locate(rows))
 
     def _ids(self) -> Iterable[Any]:
-        """Items without ids go by their place."""
+        """An item without an id is known by its row number in the whole store."""
         return self["id"] if "id" in self.fields else self._source.locate(np.arange(len(self)))
 
     def _symbols(self) -> Iterator[Sequence[Any]]:
@@ -132,7 +132,7 @@ class Store(Selectable, HasSource):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the selected items' contents, in order, wherever their files lie."""
+        """A hash of the selected items, in order. Moving the store does not change it."""
         digests = self._mapped.digests if self._rows is None else self._mapped.digests[self._rows]
         old = all(manifest["version"] == 1 for manifest in self._mapped.manifests)
         return hashlib.sha256(digests.data).hexdigest()[: _OLD_DIGITS if old else _DIGITS]
@@ -144,7 +144,7 @@ class Store(Selectable, HasSource):
     def stats(self, field: str, *, by_band: bool = False) -> tuple[Any, Any]:
         """Return the mean and standard deviation of `field` over the selected items.
 
-        They are floats, or with `by_band` float32 arrays (C,). Unvoiced pitch does not count.
+        They are floats, or with `by_band` float32 arrays (C,). Unvoiced pitch (0) is left out.
         """
         self._field(field, "array", "number")
         count, mean, squares = 0, 0.0, 0.0
@@ -158,7 +158,7 @@ class Store(Selectable, HasSource):
                 mean += shift * n / count
                 squares += values.var(0) * n + shift**2 * n * (count - n) / count
         if count == 0:
-            raise DataError(f"The selected items hold no {field!r} to measure. Select more.")
+            raise DataError(f"The selected items have no values of {field!r}. Select more items.")
         std = np.sqrt(squares / count)
         return (np.float32(mean), np.float32(std)) if by_band else (float(mean), float(std))
 
@@ -167,8 +167,8 @@ class Store(Selectable, HasSource):
         files = self._mapped.files
         if bad := [str(path) for path, data in files.items() if not is_intact(path, data)]:
             raise DataError(
-                f"Damaged, by the checksum: {', '.join(bad)}. "
-                "Delete them and run prepare or write_store again, which redoes only these."
+                f"These files do not match their checksums: {', '.join(bad)}. "
+                "Delete them and run prepare or write_store again, which remakes only these."
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,7 +198,7 @@ class Store(Selectable, HasSource):
 
 
 class _LazyItems(UserList[Item], HasSource):
-    """A list of items that is read when first touched. Untouched, `collate` fetches it whole."""
+    """A list of items that are read on first use. Until then, `collate` can read by column."""
 
     store: Store | None = None
 
@@ -268,7 +268,7 @@ def _reopen(folders: list[str], fingerprint: str, rows: np.ndarray | slice) -> S
         store = store if rows.stop == len(store) else store[rows]
     elif rows.max(initial=-1) < len(store):
         store = store[rows]
-    if not has_fingerprint(store, fingerprint):
+    if store.fingerprint != fingerprint:
         raise DataError(
             f"The store in {', '.join(folders)} was replaced after this object was made. "
             "Open it again with open_store."
