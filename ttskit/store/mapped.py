@@ -68,10 +68,8 @@ class MappedStore:
         self.arrays = [np.frombuffer(shard, np.uint8) for shard in self.shards]
         self.digests = _join([index["#digest"].to_numpy() for index in indexes])
         self.shard_of = {name: _join([each[name] for each in numbers]) for name in self.fields}
-        self.spans = {
-            name: _join([index[name].values.to_numpy() for index in indexes]).reshape(-1, 2)
-            for name in self.fields
-        }
+        edges = {name: _join([i[name].values.to_numpy() for i in indexes]) for name in self.fields}
+        self.spans = {name: (each[::2], each[1::2]) for name, each in edges.items()}
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -106,14 +104,15 @@ class Selection(Source):
         return rows if self.rows is None else self.rows[rows]
 
     def lengths(self, name: str) -> np.ndarray:
-        spans = self.mapped.spans[name][slice(None) if self.rows is None else self.rows]
-        return (spans[:, 1] - spans[:, 0]) // self.mapped.fields[name].step_bytes
+        (starts, stops), rows = self.mapped.spans[name], ... if self.rows is None else self.rows
+        return (stops[rows] - starts[rows]) // self.mapped.fields[name].step_bytes
 
     def _find(self, name: str, rows: np.ndarray) -> tuple[list[int], list[int], list[int]]:
         """Return each value's shard, and where its bytes start and stop there."""
-        mapped, rows = self.mapped, self.locate(rows)
-        starts, stops = mapped.spans[name].take(rows, 0).T.tolist()
-        return mapped.shard_of[name].take(rows).tolist(), starts, stops
+        # Unlike `take`, indexing keeps the GIL, which another thread would be slow to give back.
+        mapped, rows = self.mapped, self.locate(rows).astype(np.intp, copy=False)
+        starts, stops = mapped.spans[name]
+        return mapped.shard_of[name][rows].tolist(), starts[rows].tolist(), stops[rows].tolist()
 
     def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
         return self.mapped.schema, {name: self.fetch(name, rows) for name in names}
