@@ -76,6 +76,7 @@ def test_faults_give_both_numbers():
             fault()
 
 
+@pytest.mark.slow
 def test_encodec_on_the_real_class_with_random_weights(tmp_path):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)

@@ -49,6 +49,7 @@ def test_pad_to_leaves_tokens_that_happen_to_match_the_frames():
     assert (batch["mel"].shape[1], batch["tokens"].shape[1]) == (4, 3)
 
 
+@pytest.mark.slow
 def test_to_returns_a_new_batch():
     batch = tk.collate(make_items(2))
     moved = batch.to("meta", non_blocking=True)

@@ -77,6 +77,7 @@ def test_faults_name_file_and_cause(tmp_path, name, content, message):
 PIECES = ["ljspeech-mel-00001.npy", "x|2|", "|", "2", "\n", "Hi.", "{", " ", "\x1c", "²"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)))
 def test_any_file_gives_items_or_a_data_error(tmp_path_factory, pieces):
     folder = write_folder(tmp_path_factory.mktemp("fuzz"), "".join(pieces))
@@ -85,6 +86,7 @@ def test_any_file_gives_items_or_a_data_error(tmp_path_factory, pieces):
         assert [len(item["mel"]) for item in dataset] == dataset.lengths("mel").tolist()
 
 
+@pytest.mark.slow
 def test_real_clips_train_through_both_routes(data, tmp_path):
     corpus, lines = tk.read_corpus(data / "ljspeech/LJSpeech-1.1"), []
     for i, text in enumerate(corpus["text"]):

@@ -44,6 +44,7 @@ def test_items_are_shifted_and_padded(tmp_path):
         assert batch["targets"].tolist() == [[3, 4, 2], [5, 2, -100]]
 
 
+@pytest.mark.slow
 def test_sentencepiece(path):
     spm, model = pytest.importorskip("sentencepiece"), io.BytesIO()
     spm.SentencePieceTrainer.train(
@@ -54,6 +55,7 @@ def test_sentencepiece(path):
     assert (item["tokens"].tolist(), item["targets"].tolist()) == ([1, *ids], [*ids, 2])
 
 
+@pytest.mark.slow
 def test_hugging_face_ends_are_not_doubled(tmp_path):
     transformers, path = pytest.importorskip("transformers"), write(tmp_path, "b a")
     (tmp_path / "vocab.txt").write_bytes(b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
@@ -85,6 +87,7 @@ def with_worker(batch):
     return get_worker_info().id, batch["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world_size", [1, 2])
 def test_workers_and_ranks_take_different_lines(tmp_path, world_size):
     path, seen = write(tmp_path, "line\n" * 100), []
@@ -104,6 +107,7 @@ def test_ranks_follow_a_group_that_starts_later(path, monkeypatch):
     assert sorted(first_ids(pickle.loads(sent), 50)) == list(range(2, 101, 2))
 
 
+@pytest.mark.slow
 def test_a_spare_worker_ends_but_a_spare_rank_is_an_error(tmp_path):
     path = write(tmp_path, "one")
     assert take(DataLoader(stream(path), batch_size=None, num_workers=2), 3) == [["1"]] * 3
@@ -124,6 +128,7 @@ def test_resuming_from_every_position_on_any_rank(path):
         take(running, 1)
 
 
+@pytest.mark.slow
 def test_resuming_behind_a_prefetcher_and_behind_workers(path):
     makers = [lambda: tk.Prefetcher(stream(path), device="cpu")]
     stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader

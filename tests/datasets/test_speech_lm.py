@@ -47,6 +47,7 @@ def test_a_sequence_is_the_prompt_then_the_clip_with_a_loss_on_its_speech(store,
             assert np.array_equal(data.decode(form), clip["codes"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*no prompt", "ignore:.*repeating")
 @settings(max_examples=25)
 @given(st.data())
@@ -143,6 +144,7 @@ def test_a_token_manifest_gives_the_stores_items_without_opening_files_for_lengt
     assert data.encode("a").tolist() == [2305, ord("a") + 1, 2306]
 
 
+@pytest.mark.slow
 def test_a_pretrained_models_tokenizer_and_ids(tmp_path):
     tokenizers = pytest.importorskip("tokenizers")
     table = {"?": 0, "a": 1, "bb": 2, "ccc": 3, "<s>": 4, "</s>": 5}

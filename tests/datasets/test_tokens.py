@@ -100,6 +100,7 @@ ANY = st.none() | st.integers() | st.floats() | st.text("a\0é\ud800") | st.list
 GOOD = {"token_path": "0.npy", "text": "a", "n_tokens": 5}
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.sampled_from([*GOOD, "id", "codes"]), ANY), st.integers(0, 300))
 def test_any_manifest_gives_items_or_a_data_error(tmp_path_factory, changes, cut):
     manifest = write_manifest(tmp_path_factory.mktemp("fuzz"), (CODES, "a", 5))

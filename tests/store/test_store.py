@@ -203,6 +203,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 def test_any_manifest_opens_or_is_refused(folder):
     good = manifest(folder)
 
