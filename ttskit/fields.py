@@ -137,7 +137,7 @@ def dataset_schema(data: object, outer: tuple[object, ...] = ()) -> Schema:
     """
     if source := own_source(data):
         return source.schema
-    parts = []
+    parts: list[object] = []
     for value in getattr(data, "__dict__", {}).values():
         several = isinstance(value, list | tuple) and value and _is_dataset(value[0])
         parts += filter(_is_dataset, value if several else [value])

@@ -4,7 +4,7 @@ import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
@@ -13,7 +13,17 @@ from ttskit.corpus.selection import select_rows
 from ttskit.datasets.prompts import EPOCH, Prompts, during
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import PAD_VALUES, Columns, Field, HasSource, Item, Source, plain, with_padding
+from ttskit.fields import (
+    PAD_VALUES,
+    Columns,
+    Field,
+    HasSource,
+    Item,
+    MapDataset,
+    Source,
+    plain,
+    with_padding,
+)
 from ttskit.store.store import Store, source_of
 
 _IGNORED = int(PAD_VALUES["targets"])
@@ -55,7 +65,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
 
     def __init__(
         self,
-        store: Store | TokenTTSDataset | Subset[Item],
+        store: MapDataset,
         *,
         prompt_by: str | None = None,
         max_prompt_frames: int | None = None,
@@ -69,7 +79,8 @@ class SpeechLMDataset(Dataset[Item], HasSource):
     ) -> None:
         rows = np.arange(len(store))
         while isinstance(store, Subset):
-            store, rows = store.dataset, select_rows(store.indices, len(store.dataset))[rows]
+            whole = cast(MapDataset, store.dataset)
+            store, rows = whole, select_rows(store.indices, len(whole))[rows]
         if not isinstance(store, Store | TokenTTSDataset):
             raise TypeError(f"SpeechLMDataset takes a store or TokenTTSDataset, not {type(store)}.")
         if not len(rows):
