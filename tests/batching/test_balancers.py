@@ -114,9 +114,9 @@ def test_the_weights_are_an_ordinary_array_to_torch_and_numpy():
         (ITEMS, "speaker", {"strength": 2}, "strength=2"),
         (ITEMS, "speaker", {"max_repeat": 0.5}, "max_repeat=0.5"),
         ([], "length", {}, "no items"),
-        ([1, 2], [1, "a"], {}, "all text or all numbers"),
+        ([1, 2], [1, "a"], {}, "all strings or all numbers"),
         ([1, np.nan], "length", {}, "item 1 has length nan"),
-        (["a", "b"], "length", {}, "one number an item"),
+        (["a", "b"], "length", {}, "a list of lengths"),
     ],
 )
 def test_mistakes_are_named(data, by, options, message):

@@ -50,7 +50,7 @@ def test_one_codebook_limits_and_a_learnt_table(tmp_path):
     assert dataset.skipped == ["0.npy"] and dataset.lengths("codes").tolist() == [3]
     assert (dataset[0]["codes"].tolist(), dataset[0]["tokens"].tolist()) == (
         [[0], [1], [2]],
-        [2, 1],
+        [67, 66],
     )
     with pytest.raises(tk.DataError, match="All 2 entries"):
         tk.TokenTTSDataset(manifest, max_item_frames=2)
