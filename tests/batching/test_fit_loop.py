@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 import ttskit as tk
 from tests.toys import make_items
@@ -16,6 +17,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:::lightning", "ignore:::pytorch_lightning"),
 ]
 ITEMS = make_items(8)
+WORKER = {"num_workers": 1, "collate_fn": tk.collate}
 HOOKS = ["on_train_epoch_start", "on_train_batch_end", "on_validation_end", "on_train_epoch_end"]
 
 
@@ -36,6 +38,8 @@ class Fit:
             "cycled": [tk.Loader(ITEMS[:3], batch_size=1), loader],
             "stream": [stream],
             "both": [loader, tk.Prefetcher(stream, device="cpu")],
+            "plain": [DataLoader(ITEMS, batch_sampler=loader.sampler, collate_fn=tk.collate)],
+            "workers": [DataLoader(ITEMS, batch_sampler=loader.sampler, **WORKER)],
             "other": [tk.Loader(ITEMS[:6], batch_size=2)],
         }[self.data]
 
@@ -87,6 +91,7 @@ class Fit:
         ("prefetched", {"max_steps": 11, "val_check_interval": 0.5}),
         ("loader", {"max_steps": 6, "limit_val_batches": 0, "accumulate_grad_batches": 2}),
         ("loader", {"max_epochs": 4, "limit_train_batches": 2}),
+        ("plain", {"max_steps": 10}),
         ("cycled", {"max_epochs": 3}),
         ("stream", {"max_epochs": 4, "limit_train_batches": 2}),
         ("both", {"max_steps": 7, "val_check_interval": 3}),
@@ -132,6 +137,14 @@ def test_a_step_that_raised_is_taken_again(tmp_path, data, step):
         first.run(callbacks=[first.lightning.callbacks.OnExceptionCheckpoint(tmp_path, "failed")])
     rest = Fit(tmp_path, data, **options).run(tmp_path / "failed.ckpt")
     assert first.steps + rest.steps == Fit(tmp_path, data, **options).run().steps
+
+
+def test_a_dataloader_whose_workers_start_before_set_epoch_resumes(tmp_path):
+    expected = Fit(tmp_path, max_epochs=2).run().steps
+    whole = Fit(tmp_path, "workers", max_epochs=2).run(hooks=["on_train_batch_end"])
+    assert whole.steps == expected
+    for path, done in whole.saved[2:5]:
+        assert Fit(tmp_path, "workers", max_epochs=2).run(path).steps == expected[done:]
 
 
 def test_the_sanity_check_takes_nothing_from_a_shuffled_validation(tmp_path):

@@ -172,6 +172,16 @@ def test_an_overtaken_iterator_raises_and_names_peek(makers, kind):
     assert source.state_dict() == state
 
 
+def test_only_naming_the_current_epoch_lets_an_open_pass_go_on():
+    loader, expected = twenty_batches(), ids(twenty_batches())
+    seen = ids(islice(batches := iter(loader), 2))
+    loader.set_epoch(0)
+    assert seen + ids(islice(batches, 2)) == expected[:4] and loader.peek()["id"] == expected[4]
+    loader.set_epoch(1)
+    with pytest.raises(RuntimeError, match="set_epoch"):
+        next(batches)
+
+
 def test_a_batch_that_failed_is_made_again():
     failures = [KeyError()]
 

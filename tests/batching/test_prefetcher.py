@@ -2,6 +2,7 @@ import _thread
 import collections
 import dataclasses
 import itertools
+import pickle
 import subprocess
 import sys
 import threading
@@ -116,6 +117,16 @@ def test_state_belongs_to_the_batch_handed_out():
     second.load_state_dict(first.state_dict())
     assert list(second) == expected[3:] and len(second) == 10
     assert not hasattr(tk.Prefetcher([]), "state_dict")
+
+
+def test_a_prefetcher_pickles_in_the_middle_of_a_pass():
+    sampler = tk.BucketSampler(range(1, 21), batch_size=2)
+    plain = torch.utils.data.DataLoader(range(20), batch_sampler=sampler, collate_fn=list)
+    next(held := iter(prefetcher := tk.Prefetcher(plain, device="cpu")))
+    copied = pickle.loads(pickle.dumps(prefetcher))
+    copied.load_state_dict(copied.state_dict())
+    assert list(copied) == list(held) and copied.epoch == 1
+    assert list(pickle.loads(pickle.dumps(tk.Prefetcher([1, 2], device="cpu")))) == [1, 2]
 
 
 def test_set_epoch_after_a_break_reaches_the_state():

@@ -25,15 +25,17 @@ class Cursor(Generic[P]):
     def __init__(self, at: P, loaded: bool = False, keep: int | None = 2) -> None:
         self.trail = deque([at], keep)
         self.loaded, self.busy = loaded, False
+        self._moves = 0
 
     @property
     def at(self) -> P:
         return self.trail[-1]
 
-    def move(self, at: P, loaded: bool = False) -> None:
-        """Go to a position. Passes that are under way cannot go on."""
+    def move(self, at: P, loaded: bool = False, ends_passes: bool = True) -> None:
+        """Go to a position. With `ends_passes`, a pass that is under way raises if it goes on."""
         self.trail.append(at)
         self.loaded, self.busy = loaded, False
+        self._moves += ends_passes
 
     def follow(self, steps: Iterable[tuple[P, Any]], fetch: Stage) -> Batches:
         """Yield one pass, and move with each batch.
@@ -46,7 +48,7 @@ class Cursor(Generic[P]):
         >>> next(batches), cursor.at
         ('A', 1)
         """
-        trail, at, ahead = self.trail, self.at, deque[P]()
+        moves, ahead = self._moves, deque[P]()
 
         def list_jobs() -> Batches:
             for after, job in steps:
@@ -56,18 +58,19 @@ class Cursor(Generic[P]):
         try:
             with closing(fetch(list_jobs())) as batches:
                 for batch in batches:
-                    if trail[-1] is not at:
+                    if self._moves != moves:
                         raise RuntimeError(
                             "This loop cannot go on: since its last batch, another loop over the "
                             "same loader, set_epoch() or load_state_dict() has moved the position. "
                             "To look at a batch without moving, call peek(). To run two loops at "
                             "once, make two loaders."
                         )
-                    trail.append(at := ahead.popleft())
+                    self.trail.append(ahead.popleft())
+                    self._moves = moves = moves + 1
                     self.loaded, self.busy = False, True
                     yield batch
         finally:
-            if trail[-1] is at:
+            if self._moves == moves:
                 self.busy = False
 
 

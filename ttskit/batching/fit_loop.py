@@ -10,8 +10,10 @@ import importlib
 from itertools import chain
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from ttskit.batching.cursor import Cursor
-from ttskit.batching.samplers import BucketSampler
+from ttskit.batching.samplers import BucketSampler, Position
 from ttskit.errors import DataError
 
 
@@ -32,10 +34,15 @@ class ExactResume:
 
     _states: list[dict[str, Any]] | None = None  # of the checkpoint, if a new epoch follows it
 
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        if any(map(_find_sampler, _find_loaders(trainer))):
+            checkpoint["ttskit"] = True  # a plain DataLoader saves no state to know it by
+
     def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
         states = loop.get("state_dict", {}).get("combined_loader", [])
-        if trainer.state.fn != "fit" or not any("planner" in s or "place" in s for s in states):
+        ours = "ttskit" in checkpoint or any("planner" in s or "first tokens" in s for s in states)
+        if not (ours and loop and trainer.state.fn == "fit"):
             return
         epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
         current, total = batches["current"], batches["total"]
@@ -51,17 +58,17 @@ class ExactResume:
             unlogged = total["processed"] - total["completed"]
             loop["epoch_loop.state_dict"]["_batches_that_stepped"] += unlogged
             total["completed"] = total["processed"]
-            self._states = loop["state_dict"].pop("combined_loader")
+            self._states = loop["state_dict"].pop("combined_loader", [])
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
-        loop = trainer.fit_loop
-        loaders = loop._combined_loader.flattened
-        if self._states:
+        loop, loaders = trainer.fit_loop, _find_loaders(trainer)
+        if self._states is not None:
             loop.epoch_loop.restarting = False
             _start_new_epoch(loaders, self._states)
             self._states = None
         elif loop.restarted_mid_epoch:
             _recount_steps(trainer, loaders)
+        _restart_dataloaders(loop, loaders)
         if held := getattr(fetcher := loop._data_fetcher, "batches", None):
             # Lightning fetches one batch ahead when it knows no length, to see the end coming.
             for cursor in (cursors := _find_cursors(trainer)):
@@ -77,8 +84,17 @@ class ExactResume:
                 cursor.move(cursor.trail[0])
 
 
+def _find_loaders(trainer: Any) -> list[Any]:
+    return getattr(trainer.fit_loop._combined_loader, "flattened", [])
+
+
+def _find_sampler(loader: Any) -> BucketSampler | None:
+    sampler = getattr(loader, "batch_sampler", None)
+    return sampler if isinstance(sampler, BucketSampler) else None
+
+
 def _find_cursors(trainer: Any) -> list[Cursor[Any]]:
-    loaders = getattr(trainer.fit_loop._combined_loader, "flattened", [])
+    loaders = _find_loaders(trainer)
     return [c for each in loaders if isinstance(c := getattr(each, "_cursor", None), Cursor)]
 
 
@@ -92,9 +108,9 @@ def _find_epoch(counts: dict[str, int], states: list[dict[str, Any]], over: bool
 
 
 def _start_new_epoch(loaders: list[Any], states: list[dict[str, Any]]) -> None:
-    """Load all states but those of a `Loader`, whose position `set_epoch` is about to set."""
+    """Load the states, except where `set_epoch` is about to set the position."""
     for loader, state in zip((x for x in loaders if hasattr(x, "load_state_dict")), states):
-        if "planner" not in state:
+        if _find_sampler(loader) is None:
             with contextlib.suppress(DataError):  # a new epoch may be on other data
                 loader.load_state_dict(state)
 
@@ -102,8 +118,23 @@ def _start_new_epoch(loaders: list[Any], states: list[dict[str, Any]]) -> None:
 def _recount_steps(trainer: Any, loaders: list[Any]) -> None:
     """Make Lightning take the steps that the epoch has left, which depend on the ranks."""
     progress = trainer.fit_loop.epoch_loop.batch_progress.current
-    for sampler in (getattr(loader, "batch_sampler", None) for loader in loaders):
-        whole = isinstance(sampler, BucketSampler) and len(sampler) == trainer.num_training_batches
-        if whole and sampler._cursor.loaded:
-            left = sum(1 for _ in sampler._plan.steps(sampler._cursor.at))
+    for sampler in filter(None, map(_find_sampler, loaders)):
+        if len(sampler) == trainer.num_training_batches and sampler._cursor.loaded:
+            left = len(list(sampler._plan.steps(sampler._cursor.at)))
             progress.increment_by(len(sampler) - left - progress.processed)
+
+
+def _restart_dataloaders(loop: Any, loaders: list[Any]) -> None:
+    """Put the sampler of a plain `DataLoader` at Lightning's step, which its workers missed."""
+    epoch = loop.epoch_progress.current.processed
+    done = loop.epoch_loop.batch_progress.current.processed if loop.restarted_mid_epoch else 0
+    for number, loader in enumerate(loaders):
+        if not (isinstance(loader, DataLoader) and (sampler := _find_sampler(loader))):
+            continue
+        in_place = hasattr(loader, "load_state_dict") if done else sampler.epoch == epoch
+        if not in_place:
+            cycles, steps = divmod(done, len(sampler))
+            taken = ((sampler._plan.world_size, steps),) if steps else ()
+            sampler._cursor.move(Position(epoch + cycles, sampler._plan.batches, taken), True)
+            loop._combined_loader._iterator.iterators[number] = iter(loader)
+            sampler._cursor.loaded = True  # so that `set_epoch` leaves this pass alone

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.batching.planning import Layout, Planner, count_worst_draws, rank, shuffled, to_spans
+from ttskit.batching import planning
+from ttskit.batching.planning import Layout, Planner, Shares, rank, shuffled, to_spans
 
 FULL = 1 << 30
 _LEVEL = 16  # sizes that differ only in this many low bits count as equal when closing a batch
@@ -31,9 +32,7 @@ class Packer(Planner):
     `fewest` batches are enough, and takes the items of an epoch that needs too many.
     """
 
-    def __init__(
-        self, sizes: np.ndarray, shares: np.ndarray | None, seed: int, shuffle: bool
-    ) -> None:
+    def __init__(self, sizes: np.ndarray, shares: Shares, seed: int, shuffle: bool) -> None:
         self.sizes, self.room, self.shares = sizes, FULL - sizes, shares
         self._seed, self._shuffle, self._latest = seed, shuffle, {}
         if not shuffle:
@@ -42,7 +41,7 @@ class Packer(Planner):
         items = np.arange(len(sizes), dtype=np.int32)
         if shares is not None:
             items = rank(self.room.copy())
-            items = np.repeat(items, count_worst_draws(shares[items], len(items)))
+            items = np.repeat(items, planning.count_worst_draws(shares[items], len(items)))
         self._template = order, spans = self._attempt(items, 0, 0)
         self.fewest = len(spans)
         sums = np.add.reduceat(sizes[order], spans[:, 0])

@@ -19,6 +19,8 @@ import numpy as np
 from numpy.random import PCG64 as Bits
 
 Layout = tuple[np.ndarray, np.ndarray]
+Tokens = np.ndarray | None  # each item's number of tokens, if batches are to be alike in that too
+Shares = np.ndarray | None  # each item's expected count in units of `ONE`, or None for once each
 VERSION = 1  # raise it whenever any plan changes, so that older states are refused
 ONE = 1 << 30  # one draw, in the fixed-point unit of expected counts
 _DRAW, _MIX, _SORT = range(3)  # an epoch's streams of random bits
@@ -30,16 +32,15 @@ _TOKEN_NOISE = 176  # in levels: about a quarter of a text's length
 class Planner:
     """Plans any epoch of given items, and keeps the latest plan.
 
-    `shares` holds each item's expected count in units of `ONE`, or is None for once each.
     `fewest` batches are enough for every epoch; `usual` ones leave space for the noise.
     """
 
     def __init__(
         self,
         frames: np.ndarray,
-        tokens: np.ndarray | None,
+        tokens: Tokens,
         room: np.ndarray,
-        shares: np.ndarray | None,
+        shares: Shares,
         seed: int,
         shuffle: bool,
     ) -> None:
@@ -143,13 +144,13 @@ def _warp(frames: np.ndarray, room: np.ndarray, windows: float) -> np.ndarray:
 
 def _noisy_sort(
     frames: np.ndarray,
-    tokens: np.ndarray | None,
+    tokens: Tokens,
     room: np.ndarray,
     batches: int,
     epoch: int,
     bits: Bits,
 ) -> np.ndarray:
-    """Return an order in which neighbours have like lengths, yet differ from call to call."""
+    """Return an order in which neighbours have similar lengths, yet differ from call to call."""
     # More data affords both finer buckets and more batches in each.
     windows = min(max(min(batches / 2, 30), 1.4 * math.sqrt(batches)), 1500)
     place = _warp(frames, room, windows if tokens is None else 0.6 * windows)
@@ -159,7 +160,7 @@ def _noisy_sort(
         keys += place
         return rank(keys)
     # Bands of frames, whose edges move by the golden ratio each epoch. Inside them tokens rise
-    # and fall in turn, so that a batch which straddles two bands still holds like texts.
+    # and fall in turn, so that a batch which straddles two bands still has similar token counts.
     place += int(epoch * 0.618034 % 2 * _WINDOW)
     band = np.floor_divide(place, _WINDOW, out=place)
     keys //= _WINDOW // (_TOKEN_NOISE << 6)
@@ -245,7 +246,7 @@ def count_worst_draws(shares: np.ndarray, draws: int) -> np.ndarray:
     return _count_draws(shares, draws, ONE - 1)
 
 
-def _fewest_batches(room: np.ndarray, shares: np.ndarray | None) -> int:
+def _fewest_batches(room: np.ndarray, shares: Shares) -> int:
     """Return the least number of batches that is enough for every epoch."""
     counts = np.bincount(room)
     if shares is not None:  # the worst draw is the one that favours the tightest items
@@ -303,9 +304,7 @@ def _spread_copies(
         order[here], order[there] = order[there], order[here]
 
 
-def worst_batches(
-    axes: list[np.ndarray], room: np.ndarray, shares: np.ndarray | None
-) -> list[np.ndarray]:
+def worst_batches(axes: list[np.ndarray], room: np.ndarray, shares: Shares) -> list[np.ndarray]:
     """Return batches that no epoch exceeds in rows, or on any axis in length or padded size."""
     copies = None if shares is None else -(-shares // ONE)
     supply = np.cumsum(np.bincount(room, copies)[::-1])[::-1]  # of items with at least that room
@@ -322,7 +321,7 @@ def worst_batches(
 
 
 def measure(
-    plan: Layout, later: Layout, frames: np.ndarray, tokens: np.ndarray | None, pad_to: int
+    plan: Layout, later: Layout, frames: np.ndarray, tokens: Tokens, pad_to: int
 ) -> dict[str, Any]:
     """Return the figures of `BucketSampler.summary`, for a plan and the one after it."""
     order = plan[0]

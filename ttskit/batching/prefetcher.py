@@ -92,13 +92,6 @@ class Prefetcher(Resumable, OnDevice):
             return getattr(self._source, name)
         raise AttributeError(f"This Prefetcher has no attribute {name!r}")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_source": self._source, "device": self._device, "_depth": self._depth}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Prefetcher.__init__(self, state["_source"], device="cpu", depth=state["_depth"])
-        self._device = state["device"]
-
 
 def _find_owner(source: Any) -> Any:
     """Return the `Resumable` that takes one step for each batch of `source`, if there is one."""
@@ -142,6 +135,9 @@ class _Feed:
         self.source = source
         self.state: Any = None  # of the source, while it is ahead of the loop
         self.held: Any = None  # an iterator's open pass, with the batches that it has read ahead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Feed, (self.source,)  # a thread cannot be copied to a spawned rank
 
     def _start(self, stage: Stage) -> tuple[Any, deque[Any]]:
         source, states = self.source, deque[Any]()

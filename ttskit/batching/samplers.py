@@ -256,7 +256,8 @@ class BucketSampler(Resumable):
         """
         epoch = _whole("epoch", epoch, 0)
         if epoch > self.epoch or not self._cursor.loaded:
-            self._cursor.move(self._plan.start(epoch))
+            # A trainer may name the current epoch after a DataLoader's workers have begun it.
+            self._cursor.move(self._plan.start(epoch), ends_passes=epoch != self.epoch)
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
