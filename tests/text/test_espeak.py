@@ -268,9 +268,18 @@ def test_what_espeak_reads_well_is_read_as_espeak_says_it(text, language, direct
     assert spoken(text, language).split() == directly(text, espeak.find_voice(language))
 
 
-@pytest.mark.parametrize("text", ["Es war 1990. Dann nicht.", "gut. ja", "J. Lee geht's. Ja"])
-def test_the_end_of_a_sentence_and_an_initial_are_no_abbreviations(text):
-    assert spoken(text, "de").count(".") == text.count(".")
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("Es war 1990. Dann nicht.", "de"),
+        ("gut. ja", "de"),
+        ("J. Lee geht's. Ja", "de"),
+        ("Это я. Да.", "ru"),
+        ("Non lo è. Ma sì.", "it"),
+    ],
+)
+def test_the_end_of_a_sentence_and_an_initial_are_no_abbreviations(text, language):
+    assert spoken(text, language).count(".") == text.count(".")
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ _READERS = {
 def phonemize(text: str, language: str) -> str:
     """Return a text's IPA, with stress marks, punctuation and a space between words.
 
-    `language` is a tag or a name: "en", "EN", "en_US", "zh-CN" or "German". What eSpeak would
+    `language` is a tag or a name, such as "en_US" or "German". What eSpeak would
     misread is a `DataError`. A loan word that it reads in another language is a warning.
     """
     voice = find_voice(language)
@@ -52,7 +52,7 @@ def phonemize(text: str, language: str) -> str:
 
 
 def split_phonemes(text: str, voice: str, table: Container[str] = ()) -> list[str]:
-    """Return a text's IPA as one code point a symbol, as Piper and VITS voices use it.
+    """Return a text's IPA as one code point a symbol, as VITS voices use it.
 
     A model's own `table` may have a space between words, and "ç" whole rather than in two parts.
     """
@@ -81,6 +81,7 @@ def find_voice(language: str) -> str:
     )
 
 
+@lru_cache(maxsize=50_000)
 def script_of(char: str) -> str:
     """Return a letter's script, such as "Latin" or "Chinese", and "" for any other character."""
     if unicodedata.category(char) not in ("Ll", "Lo", "Lt", "Lu"):
@@ -92,13 +93,7 @@ def script_of(char: str) -> str:
 @lru_cache(maxsize=100_000)  # about 50 MB when full; a corpus is read again by every `prepare`
 def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
     """Return the IPA, and the other languages that eSpeak switched to."""
-    for part in find_misreadings(text, voice.startswith("en"), partial(_speak, voice=voice)):
-        raise DataError(f"eSpeak NG may misread {part!r} in {voice!r}. Write it as it is said.")
-    scripted = [char for char in re.findall(r"[^\x00-\u036f]", text) if script_of(char) in _READERS]
-    for letter in scripted:
-        _check_letter(letter, voice)
-    if voice in ("ar", "he") and 4 * len(_VOWEL_MARK.findall(text)) < len(scripted):
-        raise _unreadable("text without vowel marks", voice)
+    _check_text(text, voice)
     spoken = _speak_mandarin(text, voice) if voice.startswith("cmn") else _speak(text, voice)
     for word in re.findall(r"[^\x00-\u02ff]+", text) if _SWITCH.search(spoken) else ():
         if script_of(word[0]) in _READERS and _SWITCH.search(_speak(word, voice)):
@@ -109,6 +104,16 @@ def _read(text: str, voice: str) -> tuple[str, tuple[str, ...]]:
         spoken = spoken.replace(f"({switch})", "")
     others = {tag for tag in switches or () if tag.split("-")[0] != voice.split("-")[0]}
     return " ".join(spoken.split()), tuple(sorted(others))
+
+
+def _check_text(text: str, voice: str) -> None:
+    if part := next(find_misreadings(text, voice[:2] == "en", partial(_speak, voice=voice)), None):
+        raise DataError(f"eSpeak NG may misread {part!r} in {voice!r}. Write it as it is said.")
+    letters = [char for char in text if script_of(char) in _READERS]
+    for letter in letters:
+        _check_letter(letter, voice)
+    if voice in ("ar", "he") and 4 * len(_VOWEL_MARK.findall(text)) < len(letters):
+        raise _unreadable("text without vowel marks", voice)
 
 
 @lru_cache(maxsize=50_000)

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Callable, Iterator
 
-from ttskit.text.spelling import letters
-
+_CONSONANT = "[b-df-hj-np-tv-xzб-джзк-нп-тф-щ]"
+_START = r"(?<![\w'’-])"  # of a word
 _NUMBER = re.compile(  # with its sign, all its parts, and an ending such as "-й" or "er"
     r"(?P<sign>(?<![\w.,-])[-−]|[$£€¥₹₩] ?\.?)?"
     r"(?P<digits>[0-9]{1,3}(?:\s[0-9]{3})+(?![0-9])|[0-9]+(?:[-–.,:/][0-9]+)*)"
     r"(?P<ending>[-.]?[a-zªºà-öø-ӿ]+|\.(?= \w))?"
 )
 _ROMAN = re.compile(r"\b(?=[IVX]{2})X{0,3}(?:IX|IV|V?I{0,3})e?\b", re.IGNORECASE)
-_STRESSED = re.compile(r"\w*(?:\+[а-яё]|[а-яёіїє]\u0301)\w*", re.IGNORECASE)  # "з+амок", "за́мок"
-_SHORT_WORD = re.compile(r"(?<![\w'’-])(?!pm|tv)(?:[^\W\d]{2,5}\.|(?<=[0-9] )[^\W\d]{2,4}\b)")
-_DOTTED = re.compile(r"(?<![\w'’-])\w\.(?= ?\w)|\w+\.[a-z]{2,}")  # "г.", "z.B.", "example.com"
-_MID_SENTENCE = re.compile(r"(?<![\w'’-])(\w{2,4}\.) (?=(\w))")  # "ca. fünf"
+_STRESSED = re.compile(r"\b\w*(?:\+[а-яё]|[а-яёіїє]\u0301)\w*", re.IGNORECASE)  # "з+амок", "за́мок"
+_NO_VOWEL = re.compile(  # "bzgl." and "5 km"
+    rf"{_START}(?!pm|tv)(?:{_CONSONANT}{{2,}}\.|(?<=[0-9] ){_CONSONANT}{{2,}}\b)", re.IGNORECASE
+)
+_DOTTED = re.compile(rf"{_START}(?:{_CONSONANT}\.|\w+\.[a-z]{{2,}})")  # "г." and "example.com"
+_MID_SENTENCE = re.compile(rf"{_START}(\w{{1,4}}\.) (?=(\w))")  # "ca. fünf"
 
 
 def find_misreadings(text: str, english: bool, speak: Callable[[str], str]) -> Iterator[str]:
@@ -24,11 +26,11 @@ def find_misreadings(text: str, english: bool, speak: Callable[[str], str]) -> I
     for numeral in _ROMAN.findall(text):  # in lower case it may be a word, or "roman eight"
         if numeral[:2].isupper() or " " in speak(numeral):
             yield numeral
-    for word in _SHORT_WORD.findall(text):
-        if _is_spelt_out(word.rstrip("."), speak):
+    for word in _NO_VOWEL.findall(text):
+        if not word.isupper() and _is_spelt_out(word.rstrip("."), speak):
             yield word
     if not english:  # eSpeak knows English abbreviations such as "a.m." and "etc."
-        yield from filter(str.islower, _DOTTED.findall(text))  # a capital may be an initial
+        yield from _DOTTED.findall(text)
         if not text.islower():  # without capitals, any dot may end a sentence
             yield from (word for word, after in _MID_SENTENCE.findall(text) if after.islower())
 
@@ -47,8 +49,5 @@ def _is_read(number: re.Match[str], english: bool, speak: Callable[[str], str]) 
 
 
 def _is_spelt_out(word: str, speak: Callable[[str], str]) -> bool:
-    """Tell whether eSpeak names the letters of a word that has no vowel and is no acronym."""
-    if not re.fullmatch("(?i:[b-df-hj-np-tv-xzб-джзк-нп-тф-щ]+)", word) or word.isupper():
-        return False
-    sounds = (letters(re.sub("[ˈˌː]", "", speak(text))) for text in (word, " ".join(word)))
-    return len(set(sounds)) == 1
+    whole, apart = (re.sub("[ˈˌː ]", "", speak(text)) for text in (word, " ".join(word)))
+    return whole == apart

@@ -188,14 +188,12 @@ class Tokenizer:
     def _explain_unknown(self, symbols: Sequence[str]) -> str:
         unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in self._index]
         names = [f"{s!r} (U+{ord(s):04X})" if len(s) == 1 else repr(s) for s in unknown[:10]]
-        scripts = " or ".join(
-            sorted({script_of(s) for s in unknown if len(s) == 1} - {"", "Latin"})
-        )
+        scripts = sorted({script_of(s) for s in unknown if len(s) == 1} - {"", "Latin"})
         fix = "Spell it out, remove it, or use a table that has it."
         if self.is_new:
             fix = "Use store.tokenizer, pass symbols=, or add them: tokenizer.extend(symbols)."
         elif self.name == "english" and scripts:
-            fix = f"It does not read {scripts} script. Use text='characters', or text='phonemes'."
+            fix = f"It does not read {scripts[0]} script. Use text='characters' or text='phonemes'."
         elif self.symbols[0] in unknown:
             fix = f"The table's first symbol, {self.symbols[0]!r}, is kept for padding. {fix}"
         return f"The {self.name} tokenizer has no id for {', '.join(names)}. {fix}"
