@@ -92,7 +92,7 @@ def test_cut_names_the_kept_clips_that_need_a_look(tmp_path, capsys):
     assert main([*command, "--text", str(tmp_path / "labels.txt")]) == 0
     [clip] = (tmp_path / "voice").rglob("*.wav")
     printed = capsys.readouterr().out
-    assert f"Check digits: 1, such as {clip.stem}\n      Holds the number 12" in printed
+    assert f"Check digits: 1, such as {clip.stem}\n      The text has the number 12" in printed
     assert "Check channels" not in printed  # the recording is stereo, but the clips are not
 
 
