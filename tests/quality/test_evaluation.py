@@ -1,5 +1,7 @@
 """`tk.evaluate`, against jiwer, librosa, SciPy and worked examples."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import soundfile
@@ -8,6 +10,7 @@ import torch
 import ttskit as tk
 from tests.quality.signals import RATE, tone, voice
 from ttskit.quality.cepstra import cepstra, warped_distance
+from ttskit.quality.evaluation import Evaluation
 
 
 def heard_as(texts, heard, language=""):
@@ -55,6 +58,9 @@ def test_a_corpus_weighs_each_word_alike():
         ("Die Straße", "DIE STRASSE", "de"),
         ("cafe\u0301", "Café", "fr"),
         ("İyi", "iyi", "tr"),
+        ("Işık", "ışık", "tr"),
+        ("يك كتاب", "یک کتاب", "fa"),
+        ("Dr. Lee's café", "doctor lees café", ""),
         ("كَتَبَ", "كتب", "ar"),
         ("你好，世界。", "你好 世界", "zh"),
     ],
@@ -83,29 +89,54 @@ def test_digits_on_one_side_are_pointed_out():
     assert list(result.measures["wer"]) == [0, 0.5]
 
 
-def test_the_interval_of_coin_flips_is_the_binomials():
-    # 20 wrong of 100 one-word clips. Binomial(100, 0.2) passes 2.5% at 12 and 97.5% at 28,
-    # the first so narrowly (2.53%) that resampling may give 13.
-    value, low, high = heard_as(["yes"] * 100, ["no"] * 20 + ["yes"] * 80).scores["wer"]
-    assert value == 0.2 and 0.12 <= low <= 0.13 and high == pytest.approx(0.28)
+def scored(**measures):
+    """An evaluation with given measures, for simulations that need no audio."""
+    (count,) = set(map(len, measures.values()))
+    return Evaluation(sentences(count), {name: np.array(v, float) for name, v in measures.items()})
+
+
+@cache
+def sentences(count):
+    return tk.Corpus({"text": ["Hello."] * count})
+
+
+def test_the_interval_of_a_worked_example():
+    # The mean is 6, its standard error 1 / sqrt(3), and a table gives t = 4.303 for 2 degrees.
+    assert scored(mcd=[5, 6, 7]).scores["mcd"] == pytest.approx((6, 3.516, 8.484), abs=1e-3)
 
 
 @pytest.mark.slow
-def test_the_interval_of_unequal_clips_is_scipys():
+@pytest.mark.parametrize("clips", [2, 5, 40, 20_000])
+def test_the_interval_of_a_mean_is_scipys(clips):
     stats = pytest.importorskip("scipy.stats")
-    rng = np.random.default_rng(1)
-    words = rng.integers(1, 30, 60)
-    wrong = rng.binomial(words, 0.8 - words / 40)  # short clips are worse, so the weights matter
-    texts, heard = (["go " * n for n in counts] for counts in (words, words - wrong))
-    expected = stats.bootstrap(
-        (wrong, words),
-        lambda wrong, words, axis: wrong.sum(axis) / words.sum(axis),
-        paired=True,
-        method="percentile",
-        random_state=rng,
-    ).confidence_interval
-    first, again = (heard_as(texts, heard).scores["wer"] for _ in range(2))
-    assert first == again and first[1:] == pytest.approx(tuple(expected), abs=0.005)
+    values = np.random.default_rng(clips).normal(size=clips)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert scored(mcd=values).scores["mcd"][1:] == pytest.approx(tuple(expected), rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clips", [3, 5, 10, 30])
+def test_equal_voices_seem_to_differ_in_one_trial_of_twenty(clips):
+    rng, alarms = np.random.default_rng(clips), []
+    for _ in range(1000):
+        words, hardness = rng.integers(3, 25, clips), rng.uniform(0.05, 0.4, clips)
+        a, b = (
+            scored(
+                mcd=rng.normal(20 * hardness),
+                wer=rng.binomial(words, hardness) / words,
+                words=words,
+            )
+            for _ in range(2)
+        )
+        alarms.append([not low <= 0 <= high for _, low, high in (a - b).scores.values()])
+    # Three standard deviations of 1,000 trials are 2.1 points.
+    assert np.mean(alarms, axis=0) == pytest.approx([0.05, 0.05], abs=0.021)
+
+
+def test_no_errors_in_a_few_words_do_not_prove_a_rate_of_zero():
+    # With 3.69 errors expected, a Poisson count is 0 in 2.5% of trials.
+    score = heard_as(["go " * 10] * 3, ["go " * 10] * 3).scores["wer"]
+    assert score == pytest.approx((0, 0, 3.69 / 30), rel=0.1)
 
 
 def test_a_difference_is_paired_by_id():
@@ -125,8 +156,9 @@ def test_a_difference_is_paired_by_id():
 
 def test_summaries_give_the_interval_or_say_that_there_is_none():
     two, one = heard_as(["a b", "c d"], ["a b", "c"]), heard_as(["a b"], ["a"])
-    assert "word errors 25.0% (0.0% to 50.0%)" in " ".join(repr(two).split())
-    assert "0.0% to 50.0%" in two._repr_html_()
+    # The standard error is 0.25, and t = 12.706 for 1 degree.
+    assert "word errors 25.0% (0.0% to 342.7%)" in " ".join(repr(two).split())
+    assert "0.0% to 342.7%" in two._repr_html_()
     assert "none from one clip" in repr(one) and np.isnan(one.scores["wer"].low)
 
 
@@ -194,8 +226,37 @@ def test_a_failed_synthesis_counts_as_far_off(failed):
 def test_the_reference_is_found_by_id_and_may_hold_more():
     demo = tk.demo_corpus()[:4]
     assert list(tk.evaluate(demo[[2, 0]], reference=demo).measures["mcd"]) == [0, 0]
-    with pytest.raises(tk.DataError, match=f"in the reference.*{demo[3]['id']}"):
+    with pytest.raises(tk.DataError, match=f"the reference lacks 1 of 4.*{demo[3]['id']}"):
         tk.evaluate(demo, reference=demo[:3])
+
+
+def test_a_reference_with_other_sentences_under_the_same_ids_is_refused():
+    clips = clips_of(tone(), tone()).with_columns(text=["Dr. Lee is 21.", "Yes."])
+    for same in ["doctor lee is twenty-one", "yes"], "":
+        assert tk.evaluate(clips, reference=clips.with_columns(text=same)).scores["mcd"].value == 0
+    with pytest.raises(tk.DataError, match="'1' says 'Yes.', but in the reference it says 'No.'"):
+        tk.evaluate(clips, reference=clips.with_columns(text=["Dr. Lee is 21.", "No."]))
+
+
+def test_missing_outputs_are_counted_and_no_difference_hides_them():
+    reference = clips_of(*[tone()] * 4)
+    whole, half = (tk.evaluate(reference[:n], reference=reference) for n in (4, 2))
+    assert whole.missing == () and "missing" not in repr(whole)
+    complete = tk.evaluate(reference[:2], reference=reference[:2])
+    for result in half, half - complete, complete - half:
+        assert result.missing == ("2", "3")
+        assert "2 clips (2 more missing" in repr(result) and "2 more" in result._repr_html_()
+    for a, b in (whole, half), (half, whole):
+        with pytest.raises(tk.DataError, match="lacks 2 of 4"):
+            a - b
+
+
+def test_outputs_that_the_reader_skipped_are_missing(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(), RATE)
+    (tmp_path / "list.jsonl").write_text('{"audio": "a.wav", "text": "Hi."}\n{"aud\n{"a\n', "utf-8")
+    with pytest.warns(UserWarning):
+        generated = tk.read_corpus(tmp_path / "list.jsonl", errors="skip")
+    assert len(tk.evaluate(generated, asr=lambda _: "hi").missing) == 2
 
 
 @pytest.mark.parametrize(

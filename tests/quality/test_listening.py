@@ -73,6 +73,17 @@ def test_both_sides_are_equally_loud_and_neither_clips(file):
     assert all(np.isfinite(wave).all() for wave, _ in Listening(pair, file).trial(0).sounds)
 
 
+@pytest.mark.parametrize("gain", [1, 0.01])
+def test_a_click_does_not_make_its_voice_quieter(file, gain):
+    wave, rate = tk.demo_corpus().load_audio(1)
+    clicked = np.concatenate([gain * wave, np.zeros(rate // 10)])
+    clicked[-1000 : -1000 + rate // 200] = 1  # 5 ms
+    row = tk.Corpus({"text": "Hi."})
+    pair = {name: tk.with_audio(row, [w], rate) for name, w in (("a", wave), ("b", clicked))}
+    a, b = (sound[: len(wave)].std() for sound, _ in Listening(pair, file).trial(0).sounds)
+    assert abs(20 * np.log10(a / b)) < 0.1
+
+
 def test_a_test_resumes_and_tells_nothing_before_its_end(file):
     pair = voices()
     first = Listening(pair, file)

@@ -1,4 +1,4 @@
-"""Scores for generated speech, clip by clip and whole, with bootstrap intervals."""
+"""Scores for generated speech, clip by clip and whole, with confidence intervals."""
 
 import hashlib
 import re
@@ -6,14 +6,14 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttskit.corpus import Corpus
-from ttskit.corpus.table import where
+from ttskit.corpus.table import place, where
 from ttskit.errors import DataError, located
 from ttskit.features.extractors import Feature, from_feature
 from ttskit.features.measuring import measure_clips
@@ -23,7 +23,6 @@ from ttskit.quality.cepstra import CEPSTRA, warped_distance
 from ttskit.summaries import counted, summary_html
 from ttskit.text.spelling import letters, split_words
 
-_RESAMPLES = 5000
 # Each score's title, its format, and the measure that weighs its clips.
 _SCORES = {
     "wer": ("word errors", "{:.1%}", "words"),
@@ -47,16 +46,23 @@ class Evaluation:
 
     corpus: Corpus
     measures: dict[str, np.ndarray]  # for each row of `corpus`: wer, cer, heard, mcd...
+    missing: tuple[str, ...] = ()  # ids without a generated clip, which the scores leave out
+    is_difference: bool = False
 
     @cached_property
     def scores(self) -> dict[str, Score]:
         """The `value`, `low` and `high` of "wer", "cer", "mcd" and "similarity", if measured."""
-        ones = np.ones(len(self.corpus))
-        return {
-            name: _bootstrap(self.measures[name], self.measures[weight] if weight else ones)
-            for name, (_, _, weight) in _SCORES.items()
-            if name in self.measures
-        }
+        return {name: self._score(name) for name in _SCORES if name in self.measures}
+
+    def _score(self, name: str) -> Score:
+        unit = _SCORES[name][2]
+        weights = self.measures[unit] if unit else np.ones(len(self.corpus))
+        value, low, high = _estimate_mean(self.measures[name], weights)
+        if unit and not self.is_difference:
+            # Rare errors show too little spread, so the top is at least a Poisson count's.
+            least_top = (np.sqrt(value * weights.sum() + 1) + 0.98) ** 2 / weights.sum()
+            low, high = np.maximum([low, high], [0, least_top]).tolist()
+        return Score(value, low, high)
 
     def __sub__(self, other: "Evaluation") -> "Evaluation":
         if not isinstance(other, Evaluation):
@@ -67,7 +73,9 @@ class Evaluation:
             raise ValueError("The two have no measure in common. Give `evaluate` the same options.")
         measures = {name: self.measures[name] - other.measures[name][rows] for name in shared}
         weights = filter(None, (_SCORES[name][2] for name in shared))
-        return Evaluation(self.corpus, measures | {name: self.measures[name] for name in weights})
+        measures |= {name: self.measures[name] for name in weights}
+        missing = tuple(sorted({*self.missing, *other.missing}))
+        return Evaluation(self.corpus, measures, missing, is_difference=True)
 
     def _table(self) -> list[dict[str, str]]:
         table = []
@@ -77,22 +85,35 @@ class Evaluation:
             table.append({"measure": _SCORES[name][0], "value": value, "95% interval": interval})
         return table
 
+    def _count(self) -> str:
+        missing = f" ({len(self.missing):,} more missing, and not scored)" * bool(self.missing)
+        return counted(len(self.corpus), "clip") + missing
+
     def __repr__(self) -> str:
         lines = ("  {:<20}{:>9}  ({})".format(*row.values()) for row in self._table())
-        clips = counted(len(self.corpus), "clip")
-        return "\n".join([f"Evaluation of {clips}, with 95% intervals", *lines])
+        return "\n".join([f"Evaluation of {self._count()}, with 95% intervals", *lines])
 
     def _repr_html_(self) -> str:
-        return summary_html("Evaluation", [counted(len(self.corpus), "clip")], self._table())
+        return summary_html("Evaluation", [self._count()], self._table())
 
 
-def _bootstrap(values: np.ndarray, weights: np.ndarray) -> Score:
-    """Return a weighted mean, and its percentiles over seeded resamples of the clips."""
-    totals, count, rng = values * weights, len(values), np.random.default_rng(0)
-    draws = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
-    means = [totals[rows].sum() / weights[rows].sum() for rows in draws]
-    low, high = np.percentile(means, [2.5, 97.5]) if count > 1 else (np.nan, np.nan)
-    return Score(float(totals.sum() / weights.sum()), float(low), float(high))
+def _estimate_mean(values: np.ndarray, weights: np.ndarray) -> Score:
+    """Return a weighted mean, with Student's t interval on its jackknife standard error."""
+    totals, degrees = values * weights, len(values) - 1
+    mean, margin = float(totals.sum() / weights.sum()), np.nan
+    if degrees:
+        without_each = (totals.sum() - totals) / (weights.sum() - weights)
+        margin = float(_t_quantile(degrees) * np.sqrt(degrees) * without_each.std())
+    return Score(mean, mean - margin, mean + margin)
+
+
+@cache
+def _t_quantile(degrees: int) -> float:
+    """Return the 97.5th percentile of Student's t distribution."""
+    # Written as sqrt(degrees) * tan(angle), its density is a power of the angle's cosine.
+    angles = np.linspace(0, np.pi / 2, 20_001)
+    areas = np.cumsum(np.cos((angles[:-1] + angles[1:]) / 2) ** (degrees - 1))
+    return np.sqrt(degrees) * np.tan(np.interp(0.95 * areas[-1], areas, angles[1:]))
 
 
 def evaluate(
@@ -121,8 +142,10 @@ def evaluate(
         raise ValueError("Pass asr=, reference= or both. embed= needs reference= too.")
     written = [] if asr is None else _split_texts(generated)
     extractors = {} if asr is None else {"heard": recognizer(asr)}
+    expected = [x.id or place(x.file, x.line) for x in generated.skipped if x.start is None]
     if reference is not None:
         check_corpus("reference", reference)
+        expected += list(reference["id"])
         reference = reference[_find_rows(generated, reference, "the reference")]
         on_both = {"cepstra": CEPSTRA}
         if embed is not None:
@@ -139,7 +162,7 @@ def evaluate(
         if embed is not None:
             a, b = map(_unit_vectors, (generated, reference), (ours["embed"], theirs["embed"]))
             measures["similarity"] = (a * b).sum(axis=1)
-    return Evaluation(generated, measures)
+    return Evaluation(generated, measures, tuple(sorted(set(expected) - set(generated["id"]))))
 
 
 def _unit_vectors(corpus: Corpus, values: list[np.ndarray]) -> np.ndarray:
@@ -167,13 +190,12 @@ def _count_errors(
 
     pairs = list(zip(written, map(split_words, heard, corpus["language"])))
     joined = [("".join(a), "".join(b)) for a, b in pairs]
-    if ids := [
-        id for id, texts in zip(corpus["id"], joined) if len(set(map(_has_digit, texts))) > 1
-    ]:
+    digits = [{bool(re.search(r"\d", text)) for text in texts} for texts in joined]
+    if ids := [id for id, found in zip(corpus["id"], digits) if len(found) > 1]:
         warnings.warn(
             f"Clips with digits in only one of the text and what was heard: {len(ids)}, first "
-            f"{ids[0]!r}. Numbers are spelt out only in English, so these count as errors. Write "
-            "them alike, or leave those sentences out.",
+            f"{ids[0]!r}. Numbers cannot be spelt out in this language, so they count as errors. "
+            "Write them alike, or leave those sentences out.",
             stacklevel=3,
         )
     measures = {"heard": np.array(heard, object)}
@@ -181,10 +203,6 @@ def _count_errors(
         measures[unit] = np.array([len(text) for text, _ in sides])
         measures[rate] = np.array([distance(*both) for both in sides]) / measures[unit]
     return measures
-
-
-def _has_digit(text: str) -> bool:
-    return bool(re.search(r"\d", text))
 
 
 def check_corpus(name: str, corpus: Any) -> None:
@@ -198,24 +216,28 @@ def check_corpus(name: str, corpus: Any) -> None:
 
 
 def _find_rows(corpus: Corpus, other: Corpus, name: str) -> np.ndarray:
-    """Return the row of `other` for each of the corpus's ids."""
-    try:
-        return other.index(corpus["id"])
-    except KeyError as error:
-        raise DataError(f"Clips are paired by id, but in {name}: {error.args[0]}") from None
+    """Return the row of `other` for each of the corpus's ids, and check that the texts agree."""
+    if absent := sorted(set(corpus["id"]) - set(other["id"])):
+        raise DataError(
+            f"Clips are paired by id, but {name} lacks {len(absent):,} of {len(corpus):,}, such as "
+            f"{absent[0]!r}. Its ids look like {other[0]['id']!r}. Add the missing clips."
+        )
+    rows = other.index(corpus["id"])
+    for row, theirs in zip(corpus, other["text"][rows]):
+        ours, split = row["text"], partial(split_words, language=row["language"])
+        # Either text may be unknown, and "21" is the same as "twenty-one".
+        if ours and theirs and letters(ours) != letters(theirs) and split(ours) != split(theirs):
+            raise DataError(
+                f"Id {row['id']!r} says {ours!r}, but in {name} it says {theirs!r}. "
+                "Compare the same sentences, under the same ids."
+            )
+    return rows
 
 
 def pair_rows(a: Corpus, b: Corpus) -> np.ndarray:
-    """Return the row of `b` for each row of `a`, or refuse two that say different sentences."""
+    """Return the row of `b` for each row of `a`. Both must have the same ids and texts."""
     _find_rows(b, a, "the first corpus")
-    rows = _find_rows(a, b, "the second corpus")
-    for id, ours, theirs in zip(a["id"], a["text"], b["text"][rows]):
-        if letters(ours) != letters(theirs):
-            raise DataError(
-                f"Id {id!r} says {ours!r} in one corpus and {theirs!r} in the other. "
-                "Compare voices on the same sentences."
-            )
-    return rows
+    return _find_rows(a, b, "the second corpus")
 
 
 @cache
