@@ -57,6 +57,21 @@ def test_prepare_reads_them_back(clip, tmp_path):
     assert again.tokenizer.decode(again[0]["tokens"]) == "HH AY1 sp Y UW1"
 
 
+@pytest.mark.filterwarnings("error")
+def test_corrections_stay_while_new_clips_are_added(clip, tmp_path):
+    both = (clip + clip.with_columns(id="b")).with_columns(text="ab")
+    store, folder = tk.prepare(both, durations=[[5, 15]] * 2), tmp_path / "grids"
+    path = write_textgrids(store[:1], folder) / "a.TextGrid"
+    write_textgrids(store[:1], folder)  # nothing differs, so nothing is said
+    corrected = path.read_text("utf-8").replace('"b"', '"ɓ"').encode("utf-16")
+    path.write_bytes(corrected)
+    with pytest.warns(UserWarning, match=r"kept: 1, such as .*a\.TextGrid.*overwrite=True"):
+        write_textgrids(store, folder)
+    assert path.read_bytes() == corrected and (folder / "b.TextGrid").exists()
+    write_textgrids(store, folder, overwrite=True)
+    assert in_frames(path)["phones"] == [("a", 5), ("b", 20)]
+
+
 def test_what_cannot_be_written_is_refused(clip, tmp_path):
     for wrong in clip, tk.prepare(clip):
         with pytest.raises(DataError, match="durations='learn'"):

@@ -6,6 +6,7 @@ praatio writes them. Its reader is not used, since it drops the rest of a damage
 import math
 import re
 import unicodedata
+import warnings
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -111,11 +112,12 @@ def read_phones(path: StrPath) -> tuple[list[str], list[float]]:
     return phones, ends[1:]
 
 
-def write_textgrids(store: Any, folder: StrPath) -> Path:
+def write_textgrids(store: Any, folder: StrPath, *, overwrite: bool = False) -> Path:
     """Write a store's durations as `<id>.TextGrid`, to check them in Praat. Return the folder.
 
     The tier `phones` holds each token that has frames, and `words` what lies between spaces and
-    punctuation. Times are seconds from the clip's start. Files of the same names are replaced.
+    punctuation. Times are seconds from the clip's start.
+    Existing files may hold corrections, so they are replaced only with `overwrite=True`.
 
     >>> import ttskit as tk
     >>> clip = tk.demo_corpus()[:1]
@@ -136,6 +138,7 @@ def write_textgrids(store: Any, folder: StrPath) -> Path:
         raise DataError(f"The id {outside[0]!r} would name a file outside {folder}. Rename it.")
     if len(set(paths)) < len(paths):
         raise DataError("Items share an id, and so a file. Write each store to its own folder.")
+    kept = []
     for path, item in zip(paths, store):
         symbols = [table.symbols[token] for token in item["tokens"]]
         frames = item["durations"].cumsum()
@@ -144,8 +147,18 @@ def write_textgrids(store: Any, folder: StrPath) -> Path:
         labels, counts = zip(*join_bytes(symbols))
         ends = [int(frames[i - 1]) * mel.hop_length / mel.sample_rate for i in accumulate(counts)]
         tiers = {"words": _join_words(labels, ends), "phones": zip(labels, ends)}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(path, _format(tiers, ends[-1]).encode())
+        content = _format(tiers, ends[-1]).encode()
+        if overwrite or not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(path, content)
+        elif path.read_bytes() != content:
+            kept.append(path)
+    if kept:
+        warnings.warn(
+            f"Existing TextGrids that differ from the store were kept: {len(kept):,}, such as "
+            f"{kept[0]}. If they hold no corrections, pass overwrite=True to replace them.",
+            stacklevel=2,
+        )
     return folder
 
 
