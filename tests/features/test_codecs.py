@@ -85,6 +85,9 @@ def test_the_real_classes_with_random_weights(tmp_path, kind):
         with pytest.raises(ValueError, match=message):
             fault()
 
+    model.half().save_pretrained(tmp_path)
+    assert tk.codebooks.Codec(tmp_path, device="cpu")._model.dtype == torch.float32
+
 
 def test_encodec_keeps_its_released_cache_key():
     transformers = pytest.importorskip("transformers")

@@ -46,6 +46,8 @@ class Codec:
             weights.update(tensor.float().cpu().numpy().tobytes())
         self.cache_key = f"{kind}-{weights.hexdigest()[:16]}-{self._codebooks}-codebooks"
         self._model = model.to(resolve_device(device)).eval()
+        if model.device.type == "cpu":
+            model.float()  # half precision is several times slower there
 
     @torch.inference_mode()
     def __call__(self, waves: Sequence[np.ndarray]) -> list[np.ndarray]:

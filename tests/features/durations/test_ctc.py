@@ -69,3 +69,14 @@ def test_word_boundaries_are_near_the_real_textgrids(data, aligner):
 def test_a_wrong_transcript_is_named(aligner, text):
     with pytest.raises(tk.DataError, match="does not match the text"):
         aligner.align(text, *tk.demo_corpus().load_audio(1))
+
+
+@pytest.mark.slow
+def test_a_model_saved_in_half_precision_aligns_alike(aligner, tmp_path):
+    from transformers import AutoModelForCTC, AutoProcessor
+
+    AutoModelForCTC.from_pretrained(aligner.model).half().save_pretrained(tmp_path)
+    AutoProcessor.from_pretrained(aligner.model).save_pretrained(tmp_path)
+    clip = tk.demo_corpus()[1]["text"], *tk.demo_corpus().load_audio(1)
+    expected = aligner.align(*clip)
+    assert CTCAligner(str(tmp_path)).align(*clip) == pytest.approx(expected, abs=0.021)

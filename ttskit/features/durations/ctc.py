@@ -26,7 +26,7 @@ _LOCK = threading.Lock()  # threads wait for one copy of the model
 def _load(name: str, device: str) -> tuple[Any, Any, Any]:
     transformers = require("transformers", "CTC alignment")
     return (
-        transformers.AutoModelForCTC.from_pretrained(name).to(device).eval(),
+        transformers.AutoModelForCTC.from_pretrained(name).to(device, torch.float32).eval(),
         transformers.AutoFeatureExtractor.from_pretrained(name),
         transformers.AutoTokenizer.from_pretrained(name),
     )
