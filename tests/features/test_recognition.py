@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import ttskit as tk
+from tests.support import need_model
 from ttskit.features import recognition
 from ttskit.features.recognition import hear
 
@@ -21,10 +23,10 @@ def clip(wave=WAVE, language="en"):
 class Whisper:
     """A mock pipeline that says which language it was told."""
 
-    def __init__(self, multilingual=True):
-        known = {f"<|{code}|>": 0 for code in ("en", "zh", "de", "no")}
+    def __init__(self, multilingual=True, name="openai/whisper-mock"):
+        known = {f"<|{code}|>": 0 for code in ("en", "zh", "de", "no", "ja", "hi", "es")}
         config = SimpleNamespace(lang_to_id=known, is_multilingual=multilingual)
-        self.model, self.calls = SimpleNamespace(generation_config=config), 0
+        self.model, self.calls = SimpleNamespace(generation_config=config, name_or_path=name), 0
 
     def __call__(self, inputs, generate_kwargs=None):
         self.calls += 1
@@ -33,9 +35,57 @@ class Whisper:
 
 def test_whisper_is_told_a_language_that_it_knows():
     told = {"EN": "en", "en-US": "en", "zh_CN": "zh", "German": "de", "nb-NO": "no"}
-    for language, code in (told | {"tw": None, "": None}).items():
+    told |= {"deu": "de", "jp": "ja", "hin": "hi", "es-PE": "es", "": None}
+    for language, code in told.items():
         assert hear(Whisper(), WAVE, 16_000, language) == f"é {code}"
     assert hear(Whisper(multilingual=False), WAVE, 16_000, "en") == "é None"
+
+
+@pytest.mark.slow
+def test_each_of_whispers_languages_is_told_as_itself():
+    languages = pytest.importorskip("transformers.models.whisper.tokenization_whisper").LANGUAGES
+    model = Whisper()
+    model.model.generation_config.lang_to_id = [f"<|{code}|>" for code in languages]
+    for tag, code in ({code: code for code in languages} | {"zh-yue": "yue", "fil": "tl"}).items():
+        assert hear(model, WAVE, 16_000, tag) == f"é {code}"
+
+
+@pytest.mark.parametrize(
+    ("multilingual", "language"), [(True, "tw"), (True, "zh-yue"), (False, "de")]
+)
+def test_a_language_that_whisper_lacks_needs_a_fine_tuned_model(multilingual, language):
+    with pytest.raises(
+        tk.DataError, match=f"'whisper-mock' does not list the language '{language}'"
+    ):
+        tk.transcribe(clip(language=language), Whisper(multilingual))
+    with pytest.warns(UserWarning, match="Unless it was fine-tuned"):
+        corpus = tk.transcribe(clip(language=language), Whisper(multilingual, "ann/tuned"))
+    assert corpus[0]["text"] == "é None"
+
+
+def test_an_unknown_language_is_refused():
+    with pytest.raises(tk.DataError, match="'Germish' is unknown"):
+        tk.transcribe(clip(language="Germish"), Whisper())
+
+
+def test_each_text_remembers_the_recogniser_that_wrote_it(model):
+    rows = tk.demo_corpus()[:3].with_columns(text=["Typed.", "", ""])
+    first = tk.transcribe(rows[:2], "openai/whisper-tiny")
+    second = tk.transcribe(first + rows[2:], model)
+    assert [name or "" for name in second["transcribed_by"]] == ["", "whisper-tiny", "whisper-mock"]
+
+
+@pytest.mark.slow
+def test_a_model_saved_in_half_precision_runs_in_float32_on_a_cpu(monkeypatch, tmp_path):
+    source = need_model("openai/whisper-tiny")
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    WhisperForConditionalGeneration.from_pretrained(source).half().save_pretrained(tmp_path)
+    WhisperProcessor.from_pretrained(source).save_pretrained(tmp_path)
+    monkeypatch.setattr(recognition, "resolve_device", lambda _: torch.device("cpu"))
+    asr = recognition._load(str(tmp_path), "")
+    assert asr.model.dtype == torch.float32
+    assert "garden gate" in hear(asr, *tk.demo_corpus().load_audio(1), "English")
 
 
 @pytest.fixture

@@ -208,6 +208,7 @@ def test_a_recogniser_alone_writes_the_texts_and_music_is_left_out(tmp_path):
     corpus, held = read(tmp_path, [music, *LINES], text=False)
     assert list(corpus["text"]) == held == LINES
     assert kinds(corpus) == ["no speech"]
+    assert np.isnan(corpus["mismatch"]).all() and set(corpus["transcribed_by"]) == {"asr"}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -259,7 +260,10 @@ def test_labels_in_a_windows_encoding_and_without_texts(tmp_path):
     (tmp_path / "labels.txt").write_bytes(labels.encode("cp1252"))
     options = {"text": tmp_path / "labels.txt", "encoding": "cp1252"}
     assert list(tk.segment(tmp_path / "a.wav", **options)["text"]) == ["", LINES[3]]
-    assert list(tk.segment(tmp_path / "a.wav", asr=asr, **options)["text"]) == [LINES[0], LINES[3]]
+    corpus = tk.segment(tmp_path / "a.wav", asr=asr, **options)
+    assert list(corpus["text"]) == [LINES[0], LINES[3]]
+    assert list(corpus["transcribed_by"]) == ["asr", ""]
+    assert corpus["mismatch"] == pytest.approx([np.nan, 0], nan_ok=True)
 
 
 def test_subtitles_in_several_languages_need_a_choice(tmp_path):
@@ -268,7 +272,10 @@ def test_subtitles_in_several_languages_need_a_choice(tmp_path):
         write_srt(tmp_path / f"a.{language}.srt", [(*times[0], language)])
     with pytest.raises(tk.DataError, match="several languages"):
         tk.segment(tmp_path)
-    assert list(tk.segment(tmp_path, language="en")["text"]) == ["en-GB"]
+    for language, chosen in {"en": "en-GB", "German": "de", "deu": "de"}.items():
+        assert list(tk.segment(tmp_path, language=language)["text"]) == [chosen]
+    with pytest.raises(tk.DataError, match="'Germish' is unknown"):
+        tk.segment(tmp_path, text=False, language="Germish")
 
 
 def test_ids_tell_recordings_of_one_name_apart_and_do_not_depend_on_the_order(tmp_path):
@@ -296,6 +303,18 @@ def test_a_corpus_keeps_its_clips_and_has_its_long_rows_cut(tmp_path):
     assert list(corpus["text"]) == ["Typed.", " ".join(LINES[1:3]), *LINES[3:]]
     assert list(corpus["speaker"]) == list("xyyyy") and corpus[0]["id"] == "clip"
     assert corpus[1]["start"] == pytest.approx(times[1][0] - 0.2, abs=0.02)
+
+
+def test_each_clip_keeps_its_recordings_split_and_other_columns(tmp_path):
+    paths = [tmp_path / "a.wav", tmp_path / "b.wav"]
+    record(paths[0], LINES[:2])
+    record(paths[1], LINES[2:5])
+    columns = {"split": ["train", "test"], "chapter": [7, 8], "durations": [[1, 2], [3]]}
+    corpus = tk.segment(tk.Corpus({"audio": paths, "seconds": [7.0, 11.0], **columns}))
+    assert list(corpus["split"]) == ["train"] * 2 + ["test"] * 3
+    assert list(corpus["chapter"]) == [7, 7, 8, 8, 8]
+    assert corpus["seconds"] == pytest.approx(corpus["end"] - corpus["start"])
+    assert not any(row.get("durations") for row in corpus)  # they were for the whole recording
 
 
 @pytest.mark.parametrize("samples", [10, 5 * RATE])

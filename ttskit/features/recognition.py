@@ -1,6 +1,8 @@
 """Speech recognition: any recogniser as an extractor, and `transcribe`."""
 
 import os
+import re
+import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,11 +12,11 @@ import numpy as np
 
 from ttskit import audio
 from ttskit.corpus import Corpus
-from ttskit.errors import require
+from ttskit.errors import DataError, require
 from ttskit.features.extractors import NO_KEY, Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.parallel import resolve_device
-from ttskit.text.languages import match_language
+from ttskit.text.languages import match_language, parse_language
 from ttskit.text.spelling import letters as letters
 
 Asr = str | os.PathLike[str] | Callable[..., Any]  # a model's name, a pipeline or a function
@@ -28,7 +30,8 @@ def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
 
     `asr` is a model's name or folder, a transformers pipeline, or a function from
     `{"raw": wave, "sampling_rate": 16000}` to a string or `{"text": ...}`. Whisper is told each
-    row's `language`. Transcripts are cached when `asr` is a name or a folder.
+    row's `language`. Transcripts are cached when `asr` is a name or a folder. The column
+    `transcribed_by` names the recogniser in the rows that it filled.
 
     >>> from ttskit import demo_corpus
     >>> corpus = demo_corpus()[:2].with_columns(text=["Typed.", ""])
@@ -36,9 +39,19 @@ def transcribe(corpus: Corpus, asr: Asr) -> Corpus:
     ['Typed.', 'Heard.']
     """
     texts, extractors = corpus["text"], {"heard": recognizer(asr)}
-    empty = np.flatnonzero([not text.strip() for text in texts])
+    empty = np.array([not text.strip() for text in texts], bool)
     texts[empty] = measure_clips(corpus[empty], extractors, label="Transcribing")["heard"]
-    return corpus.with_columns(text=texts)
+    earlier = corpus["transcribed_by"] if "transcribed_by" in corpus.columns else ""
+    names = np.where(empty, name_of(asr), earlier)
+    return corpus.with_columns(text=texts, transcribed_by=names)
+
+
+def name_of(asr: Asr) -> str:
+    """Return a recogniser's name for the `transcribed_by` column, such as "whisper-small"."""
+    if callable(asr):
+        model = getattr(getattr(asr, "model", None), "name_or_path", "")
+        asr = model or getattr(asr, "__name__", type(asr).__name__)
+    return os.path.basename(os.path.abspath(asr))
 
 
 def recognizer(asr: Asr) -> Extractor:
@@ -68,7 +81,7 @@ def _load(name: str, state: str) -> Any:
     transformers = require("transformers", f"asr={name!r}")
     try:
         # Greedy search: the default of five beams costs several times as much.
-        return transformers.pipeline(
+        asr = transformers.pipeline(
             "automatic-speech-recognition", name, device=resolve_device("auto"), num_beams=1
         )
     except (OSError, ValueError) as error:
@@ -77,6 +90,9 @@ def _load(name: str, state: str) -> Any:
             f"download it while online (hf download {name}), or give the folder that holds it. "
             f"transformers says: {str(error).splitlines()[0]}"
         ) from error
+    if asr.device.type == "cpu":
+        asr.model.float()  # half precision is several times slower there
+    return asr
 
 
 def _hear_all(load: Callable[[], Any], *clips: list[Any]) -> list[str]:
@@ -94,12 +110,20 @@ def hear(asr: Callable[..., Any], wave: np.ndarray, rate: int, language: str = "
 
 
 def _tell_language(asr: Any, language: str) -> dict[str, Any]:
-    """Return the options that give Whisper a language that it knows, unless it was given one."""
-    config = getattr(getattr(asr, "model", None), "generation_config", None)
-    known = getattr(config, "lang_to_id", None)
+    """Return the options that tell Whisper a clip's language, unless it was set up with one."""
+    model = getattr(asr, "model", None)
+    config = getattr(model, "generation_config", None)
     given = getattr(asr, "_forward_params", {})  # where a pipeline keeps its `generate_kwargs`
     preset = getattr(config, "language", None) or "language" in given
-    if not known or preset or not getattr(config, "is_multilingual", True):
+    multilingual = getattr(config, "is_multilingual", True)
+    tokens = getattr(config, "lang_to_id", None) if multilingual else ["en"]
+    if not parse_language(language).code or preset or not tokens:
         return {}
-    code = match_language(language, [token.strip("<|>") for token in known])
-    return {"generate_kwargs": {"language": code}} if code else {}
+    if code := match_language(language, [token.strip("<|>") for token in tokens]):
+        return {"generate_kwargs": {"language": code}} if multilingual else {}
+    problem = f"The recogniser {name_of(asr)!r} does not list the language {language!r}"
+    if re.search("openai(/|--)whisper", getattr(model, "name_or_path", "")):
+        raise DataError(f"{problem}, so it would write wrong texts. Use a model trained on it.")
+    # A fine-tuned model keeps OpenAI's list, whatever language it has learnt since.
+    warnings.warn(f"{problem}. Unless it was fine-tuned on it, its texts are wrong.", stacklevel=1)
+    return {}

@@ -21,6 +21,7 @@ class Piece(Run):
     text: str = ""  # with the space that follows it, if any
     gain: float = 0.0  # the reward for a cut before it; negative if a cut there is unwanted
     heard: str | None = None
+    transcribed: bool = False  # the recogniser wrote the text, or a part of it
     fault: tuple[str, str] | None = None  # the kind and the message, if it is left out
 
 
@@ -70,6 +71,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
         stop=pieces[-1].stop,
         text="".join(piece.text for piece in pieces),
         heard=" ".join(heard) if heard else None,
+        transcribed=any(piece.transcribed for piece in pieces),
         fault=next((piece.fault for piece in pieces if piece.fault), None),
     )
 

@@ -17,20 +17,19 @@ from ttskit.corpus.table import with_provenance
 from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
-from ttskit.features.recognition import Asr, recognizer
+from ttskit.features.recognition import Asr, name_of, recognizer
 from ttskit.files import StrPath, local_path, read_text
 from ttskit.parallel import progress
 from ttskit.segmenting import cutting
 from ttskit.segmenting.cutting import Piece
 from ttskit.segmenting.matching import Script, judge, match, measure_room
 from ttskit.segmenting.subtitles import Cue, parse_cues, place_cues
-from ttskit.text.languages import match_language
+from ttskit.text.languages import match_language, parse_language
 from ttskit.text.spelling import letters, mismatch
 
 Row = dict[str, Any]
 Words = Script | list[Cue] | None
 
-_COLUMNS = ("id", "audio", "text", "speaker", "language", "start", "end")
 _TEXT_FILE = re.compile(r"(.+)\.txt|(.+?)(?:\.([a-z]{2})(?:-\w+)*)?\.(?:srt|vtt)")
 
 
@@ -64,6 +63,7 @@ def segment(
         raise ValueError(
             f"Give 0 <= min_seconds < max_seconds, not {min_seconds} and {max_seconds}."
         )
+    parse_language(language or "")  # an unknown one fails before any work
     recognize = None if asr is None else recognizer(asr)
     whole = recordings if isinstance(recordings, Corpus) else _list_recordings(recordings)
     given = {"language": language, "speaker": speaker}
@@ -80,7 +80,7 @@ def segment(
     with progress("Cutting", len(whole)) as bar:
         for row, is_clip in zip(whole, ready):
             if is_clip:
-                rows.append(row | {"mismatch": np.nan})
+                rows.append(row | {"parent": row["id"], "transcribed": False})
             else:
                 levels, frame = levels_of(row["audio"])
                 length = np.floor(len(levels) * frame * 1000) / 1000
@@ -96,12 +96,17 @@ def segment(
     if not rows:
         cause = f" The first stretch: {skipped[0].message}" if skipped else ""
         warnings.warn(f"No clip was kept: see `skipped`.{cause}", stacklevel=2)
-    return with_provenance(_to_corpus(rows), None, skipped)
+    columns = _to_columns(rows, "id", "text", "start", "end")
+    columns["mismatch"] = np.array([row.get("mismatch") for row in rows], float)
+    if asr is not None:
+        names = [name_of(asr) if row["transcribed"] else row.get("transcribed_by") for row in rows]
+        columns["transcribed_by"] = [name or "" for name in names]
+    parents = whole[whole.index([row["parent"] for row in rows])]  # for `split` and other columns
+    return with_provenance(parents.with_columns(**columns), None, skipped)
 
 
-def _to_corpus(rows: list[Row]) -> Corpus:
-    columns = {name: [row[name] for row in rows] for name in _COLUMNS}
-    return Corpus(columns | {"mismatch": np.array([row["mismatch"] for row in rows], float)})
+def _to_columns(rows: list[Row], *names: str) -> dict[str, Any]:
+    return {name: [row[name] for row in rows] for name in names}
 
 
 def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
@@ -197,7 +202,8 @@ def _find_pieces(
         if recognize is None:
             return pieces
         fresh = [piece for piece in pieces if piece.heard is None and not piece.fault]
-        clips = _to_corpus([_to_row(row, sounds, piece) for piece in fresh])
+        rows = [_to_row(row, sounds, piece) for piece in fresh]
+        clips = Corpus(_to_columns(rows, "id", "audio", "language", "start", "end"))
         found = measure_clips(clips, {"heard": recognize}, label="Listening")
         for piece, heard in zip(fresh, found["heard"]):
             piece.heard = heard
@@ -238,7 +244,7 @@ def _find_pieces(
     hear(pieces)
     for piece, room in zip(pieces, measure_room(sounds, pieces)):
         if not piece.text.strip() and piece.heard is not None:
-            piece.text = piece.heard + " "
+            piece.text, piece.transcribed = piece.heard + " ", True
             if not letters(re.sub(r"\[.*?\]|\(.*?\)|\*.*?\*", "", piece.heard)):  # "[Music]"
                 piece.fault = "no speech", "no words were heard."
         if piece.text.strip() and not piece.fault:
@@ -280,9 +286,12 @@ def _name(row: Row, start: float, end: float) -> str:
 
 def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     start, end = sounds.span(piece)
-    share = np.nan if piece.heard is None else mismatch(piece.text, piece.heard, row["language"])
-    text = " ".join(piece.text.split())
-    return dict(row, id=_name(row, start, end), text=text, start=start, end=end, mismatch=share)
+    clip = dict(
+        row, parent=row["id"], id=_name(row, start, end), start=start, end=end, mismatch=np.nan
+    )
+    if piece.heard is not None and not piece.transcribed:
+        clip["mismatch"] = mismatch(piece.text, piece.heard, row["language"])
+    return clip | {"text": " ".join(piece.text.split()), "transcribed": piece.transcribed}
 
 
 def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
