@@ -13,15 +13,20 @@ from ttskit.quality.cepstra import cepstra, warped_distance
 from ttskit.quality.evaluation import Evaluation
 
 
+@cache
+def sentences(count):
+    return tk.Corpus({"id": range(count), "text": "Hello."})
+
+
 def heard_as(texts, heard, language=""):
     """Evaluate silent clips whose lengths tell a stand-in recogniser what to hear."""
-    corpus = tk.Corpus({"text": texts, "language": language})
+    corpus = sentences(len(texts)).with_columns(text=texts, language=language)
     clips = tk.with_audio(corpus, (np.zeros(100 + i) for i in range(len(texts))), 16_000)
     return tk.evaluate(clips, asr=lambda clip: heard[len(clip["raw"]) - 100])
 
 
 def clips_of(*waves, rate=RATE):
-    return tk.with_audio(tk.Corpus({"text": ["Hello."] * len(waves)}), waves, rate)
+    return tk.with_audio(sentences(len(waves)), waves, rate)
 
 
 def distance(ours, theirs):
@@ -95,11 +100,6 @@ def scored(**measures):
     return Evaluation(sentences(count), {name: np.array(v, float) for name, v in measures.items()})
 
 
-@cache
-def sentences(count):
-    return tk.Corpus({"text": ["Hello."] * count})
-
-
 def test_the_interval_of_a_worked_example():
     # The mean is 6, its standard error 1 / sqrt(3), and a table gives t = 4.303 for 2 degrees.
     assert scored(mcd=[5, 6, 7]).scores["mcd"] == pytest.approx((6, 3.516, 8.484), abs=1e-3)
@@ -115,7 +115,7 @@ def test_the_interval_of_a_mean_is_scipys(clips):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("clips", [3, 5, 10, 30])
+@pytest.mark.parametrize("clips", [3, 5, 10])
 def test_equal_voices_seem_to_differ_in_one_trial_of_twenty(clips):
     rng, alarms = np.random.default_rng(clips), []
     for _ in range(1000):

@@ -14,7 +14,7 @@ RATE = 8000
 
 def voices(count=6):
     """A quiet voice of 1 s a clip, and a loud one of 2 s, the second of them silent."""
-    sentences = tk.Corpus({"text": [f"Sentence ɛ{i}." for i in range(count)]})
+    sentences = tk.Corpus({"id": range(count), "text": [f"Sentence ɛ{i}." for i in range(count)]})
     waves = [tone(RATE, 200 + 10 * i) for i in range(count)]
     return {
         "old": tk.with_audio(sentences, [wave / 50 for wave in waves], RATE),
