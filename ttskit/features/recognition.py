@@ -111,8 +111,7 @@ def hear(asr: Callable[..., Any], wave: np.ndarray, rate: int, language: str = "
 
 def _tell_language(asr: Any, language: str) -> dict[str, Any]:
     """Return the options that tell Whisper a clip's language, unless it was set up with one."""
-    model = getattr(asr, "model", None)
-    config = getattr(model, "generation_config", None)
+    config = getattr(getattr(asr, "model", None), "generation_config", None)
     given = getattr(asr, "_forward_params", {})  # where a pipeline keeps its `generate_kwargs`
     preset = getattr(config, "language", None) or "language" in given
     multilingual = getattr(config, "is_multilingual", True)
@@ -122,7 +121,7 @@ def _tell_language(asr: Any, language: str) -> dict[str, Any]:
     if code := match_language(language, [token.strip("<|>") for token in tokens]):
         return {"generate_kwargs": {"language": code}} if multilingual else {}
     problem = f"The recogniser {name_of(asr)!r} does not list the language {language!r}"
-    if re.search("openai(/|--)whisper", getattr(model, "name_or_path", "")):
+    if re.search("openai(/|--)whisper", getattr(asr.model, "name_or_path", "")):
         raise DataError(f"{problem}, so it would write wrong texts. Use a model trained on it.")
     # A fine-tuned model keeps OpenAI's list, whatever language it has learnt since.
     warnings.warn(f"{problem}. Unless it was fine-tuned on it, its texts are wrong.", stacklevel=1)

@@ -72,7 +72,7 @@ class Listening:
         for name, (wave, rate) in clips.items():
             digest.update(json.dumps([name, rate]).encode() + wave.astype("<f4").tobytes())
         order = self._random.sample(list(clips), 2)
-        waves = [set_level(*clips[name], _LEVEL_DB) for name in order]
+        waves = [set_level(wave, rate, _LEVEL_DB) for wave, rate in (clips[n] for n in order)]
         peak = max(np.abs(wave).max(initial=1) for wave in waves)
         sounds = [(wave / peak, clips[name][1]) for wave, name in zip(waves, order)]
         return Trial(id, text, order, sounds, digest.hexdigest()[:16])

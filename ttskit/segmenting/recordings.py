@@ -78,9 +78,10 @@ def segment(
     rows, skipped = [], list(whole.skipped)
     levels_of = lru_cache(maxsize=1)(measure_levels)
     with progress("Cutting", len(whole)) as bar:
-        for row, is_clip in zip(whole, ready):
+        for number, (row, is_clip) in enumerate(zip(whole, ready)):
+            row["number"] = number
             if is_clip:
-                rows.append(row | {"parent": row["id"], "transcribed": False})
+                rows.append(row | {"transcribed": False})
             else:
                 levels, frame = levels_of(row["audio"])
                 length = np.floor(len(levels) * frame * 1000) / 1000
@@ -101,7 +102,7 @@ def segment(
     if asr is not None:
         names = [name_of(asr) if row["transcribed"] else row.get("transcribed_by") for row in rows]
         columns["transcribed_by"] = [name or "" for name in names]
-    parents = whole[whole.index([row["parent"] for row in rows])]  # for `split` and other columns
+    parents = whole[[row["number"] for row in rows]]  # for `split` and the other columns
     return with_provenance(parents.with_columns(**columns), None, skipped)
 
 
@@ -286,9 +287,7 @@ def _name(row: Row, start: float, end: float) -> str:
 
 def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     start, end = sounds.span(piece)
-    clip = dict(
-        row, parent=row["id"], id=_name(row, start, end), start=start, end=end, mismatch=np.nan
-    )
+    clip = dict(row, id=_name(row, start, end), start=start, end=end, mismatch=np.nan)
     if piece.heard is not None and not piece.transcribed:
         clip["mismatch"] = mismatch(piece.text, piece.heard, row["language"])
     return clip | {"text": " ".join(piece.text.split()), "transcribed": piece.transcribed}
