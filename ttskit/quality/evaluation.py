@@ -1,6 +1,7 @@
 """Scores for generated speech, clip by clip and whole, with confidence intervals."""
 
 import hashlib
+import io
 import re
 import tempfile
 import warnings
@@ -263,10 +264,12 @@ def with_audio(corpus: Corpus, waves: Iterable[Any], sample_rate: int) -> Corpus
         with located(where(corpus, row) if row < len(corpus) else f"wave {row}"):
             if not len(wave := check_wave(wave)):
                 raise DataError("The wave is empty. Pass a moment of silence, so that it counts.")
-        # Named by its samples, so that a later call changes no corpus made before it.
-        name = f"{hashlib.sha256(wave.tobytes()).hexdigest()[:16]}-{sample_rate}.wav"
-        paths.append(Path(_scratch().name, name))
-        soundfile.write(paths[-1], wave, sample_rate, "FLOAT")
+        soundfile.write(file := io.BytesIO(), wave, sample_rate, "FLOAT", format="WAV")
+        # Blank the time of day in the PEAK chunk, since the cache goes by a file's bytes.
+        data = re.sub(rb"(?s)(?<=PEAK.{8}).{4}", bytes(4), file.getvalue(), count=1)
+        # Named by its content, so that a later call changes no corpus made before it.
+        paths.append(Path(_scratch().name, f"{hashlib.sha256(data).hexdigest()[:16]}.wav"))
+        paths[-1].write_bytes(data)
     if len(paths) != len(corpus):
         raise DataError(f"Give one wave a row: there are {len(paths)} for {len(corpus)} rows.")
     return corpus.with_columns(audio=paths, start=None, end=None)
