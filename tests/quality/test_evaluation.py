@@ -1,6 +1,8 @@
 """`tk.evaluate`, against jiwer, librosa, SciPy and worked examples."""
 
+import time
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +65,7 @@ def test_a_corpus_weighs_each_word_alike():
         ("Die Straße", "DIE STRASSE", "de"),
         ("cafe\u0301", "Café", "fr"),
         ("İyi", "iyi", "tr"),
+        ("zwei Katzen", "2 Katzen", "de"),
         ("Işık", "ışık", "tr"),
         ("يك كتاب", "یک کتاب", "fa"),
         ("Dr. Lee's café", "doctor lees café", ""),
@@ -90,7 +93,7 @@ def test_words_in_other_scripts(text, words):
 
 def test_digits_on_one_side_are_pointed_out():
     with pytest.warns(UserWarning, match="digits in only one.*: 1, first '1'"):
-        result = heard_as(["eins", "zwei Katzen"], ["eins", "2 Katzen"], "de")
+        result = heard_as(["daya", "mutane biyu"], ["daya", "mutane 2"], "ha")
     assert list(result.measures["wer"]) == [0, 0.5]
 
 
@@ -305,6 +308,13 @@ def test_waves_from_memory_replace_the_rows_audio_and_times(tmp_path):
     wave, rate = first.load_audio(0)
     assert rate == 8000 and wave == pytest.approx(3 * tone(8000), abs=1e-6)
     assert second[0]["id"] == rows[0]["id"] and list(second["seconds"]) == [1]
+
+
+@pytest.mark.slow
+def test_the_same_wave_gives_the_same_file_later_so_its_measures_stay_cached():
+    first = Path(clips_of(tone())[0]["audio"]).read_bytes()
+    time.sleep(1.01)
+    assert Path(clips_of(tone())[0]["audio"]).read_bytes() == first
 
 
 @pytest.mark.parametrize(
