@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import sys
 import threading
-import warnings
 from dataclasses import dataclass
 from itertools import islice
 
@@ -265,15 +263,16 @@ def test_a_subclass_keeps_its_own_iteration_in_a_prefetcher():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="forked workers inherit the warning filter")
 @pytest.mark.parametrize("persistent", [False, True])
-def test_a_stream_says_that_dataloader_workers_cannot_go_on(stream, persistent):
+def test_dataloader_workers_go_on_in_a_stream_and_leave_it_no_state(stream, persistent):
+    start = stream.state_dict()
     workers = {"num_workers": 2, "persistent_workers": persistent}
-    plain = DataLoader(stream, batch_size=None, multiprocessing_context="fork", **workers)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "DataLoader workers have read")
-        assert lines(plain, 4) == [1, 2, 3, 4]
-        with pytest.raises(UserWarning, match="does not count their batches"):
-            stream.state_dict()
-        with pytest.raises(UserWarning, match="cannot go on.*StatefulDataLoader"):
-            lines(plain, 4)
+    plain = DataLoader(stream, batch_size=None, **workers)
+    first, second = lines(plain, 4), lines(plain, 4)
+    # Each worker may have fetched two more batches, which the first loop never received.
+    assert first == [1, 2, 3, 4] and len(set(second)) == 4 and set(second) <= set(range(5, 13))
+    with pytest.raises(RuntimeError, match="workers have read.*StatefulDataLoader"):
+        stream.state_dict()
+    del plain
+    stream.load_state_dict(start)
+    assert lines(DataLoader(stream, batch_size=None, **workers), 4) == first

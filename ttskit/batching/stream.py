@@ -20,7 +20,7 @@ from ttskit.errors import DataError
 from ttskit.files import StrPath
 from ttskit.parallel import find_ranks
 
-_RANKS = 1024
+_SHARES = 4096  # ranks times workers, beyond which they share rows of `_reached`
 Position = dict[str, Any]
 Lines = list[tuple[int, Sequence[int]]]  # each line's number and ids
 
@@ -32,7 +32,8 @@ class TextStream(Resumable, IterableDataset[Batch]):
     row is at most `max_tokens`. `shuffle` mixes those lines, differently each time the file is
     read. Ranks (by default those of `torch.distributed`) and the workers of a
     `DataLoader(batch_size=None)` take different lines. A new loop continues where the last one
-    stopped, with or without `shuffle`.
+    stopped, with or without `shuffle`. Under workers it continues after the few batches that they
+    had fetched ahead, so keep one iterator if no batch may be skipped.
 
     >>> np.savetxt("text.txt", ["Hi", "Hello", "Ho"], "%s")
     >>> stream = TextStream("text.txt", "bytes", max_tokens=6, shuffle=False)
@@ -74,10 +75,11 @@ class TextStream(Resumable, IterableDataset[Batch]):
             "world_size": int(world_size or 1), "file size": os.path.getsize(path),
             "first tokens": list(map(int, sentences.encode(*first)[:16])),
         }  # fmt: skip
-        # `place` is the next batch of `share`: its pass, its window of lines, its number in there.
+        # Each worker of each rank reads its own `share` of the lines. `place` is its next batch:
+        # the pass through the file, the window of `buffer` lines, and the batch in that window.
         self._cursor = Cursor({"steps": 0, "workers": 1, "share": 0, "place": [0, 0, 0]})
-        # A flag for each rank, in memory that DataLoader workers share with their parent.
-        self._read_by_workers = torch.zeros(_RANKS, dtype=torch.bool).share_memory_()
+        # DataLoader workers read copies of the stream, so they leave their positions here.
+        self._reached = torch.zeros((_SHARES, 6), dtype=torch.int64).share_memory_()
         self._warned = False
 
     def _follow_ranks(self) -> None:
@@ -91,15 +93,10 @@ class TextStream(Resumable, IterableDataset[Batch]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._read_by_workers.share_memory_()  # a plain pickle or a copy does not keep that
+        self._reached.share_memory_()  # a plain pickle or a copy does not keep that
 
     def _iterate(self, cursor: Cursor[Position], stage: Stage) -> Batches:
-        self._follow_ranks()
-        info = get_worker_info()
-        if not (info and info.id):
-            self._warn_if_read_by_workers("this pass cannot go on where the last one stopped")
-            self._read_by_workers[self._rank % _RANKS] = bool(info)
-        steps = self._steps(cursor.at)
+        steps = self._steps_in_worker(cursor.at) if get_worker_info() else self._steps(cursor.at)
         yield from cursor.follow(steps, lambda jobs: stage(_collate(job) for job in jobs))
 
     def peek(self) -> Batch:
@@ -107,20 +104,26 @@ class TextStream(Resumable, IterableDataset[Batch]):
         _, job = next(self._steps(self._cursor.at))
         return _collate(job)
 
-    def _warn_if_read_by_workers(self, result: str) -> None:
-        if self._read_by_workers[self._rank % _RANKS]:
-            warnings.warn(
-                f"DataLoader workers have read copies of this TextStream, so {result}. Keep one "
-                "iterator and save it with torchdata's StatefulDataLoader, or use Prefetcher.",
-                stacklevel=3,
-            )
+    def _find_share(self) -> tuple[int, int]:
+        """Return which share of the lines this process reads, and its rank's number of workers."""
+        self._follow_ranks()
+        worker, workers = (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
+        return worker * self._settings["world_size"] + self._rank, workers
+
+    def _steps_in_worker(self, at: Position) -> Iterator[tuple[Position, Lines]]:
+        """Yield the steps after those that this share's earlier workers have taken."""
+        reader = self._find_share()
+        row = self._reached.numpy()[reader[0] % _SHARES]
+        share, workers, steps, *place = row.tolist()
+        if (share, workers) == reader and steps > at["steps"]:
+            at = {"steps": steps, "workers": workers, "share": share, "place": place}
+        for after, lines in self._steps(at):
+            row[:] = *reader, after["steps"], *after["place"]
+            yield after, lines
 
     def _steps(self, at: Position) -> Iterator[tuple[Position, Lines]]:
         """Yield the lines of each batch from `at` on, with the position after that batch."""
-        self._follow_ranks()
-        info, world_size = get_worker_info(), self._settings["world_size"]
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        share = worker * world_size + self._rank
+        share, workers = self._find_share()
         if at["steps"] and at["workers"] != workers:
             raise ValueError(f"The stream was read by {at['workers']} workers, not {workers}.")
         # Another rank's place means nothing here, so its steps are counted off from the start.
@@ -180,11 +183,15 @@ class TextStream(Resumable, IterableDataset[Batch]):
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the batches handed out, as plain data that fits every rank.
 
-        Workers read their own copies, so with workers use torchdata's `StatefulDataLoader`.
+        With `DataLoader` workers, save the state of torchdata's `StatefulDataLoader` instead.
         """
         self._follow_ranks()
-        if not get_worker_info():
-            self._warn_if_read_by_workers("this state does not count their batches")
+        if not get_worker_info() and self._reached.any():
+            raise RuntimeError(
+                "DataLoader workers have read this TextStream, and it cannot know which of their "
+                "batches your loop received. Use torchdata's StatefulDataLoader and save its "
+                "state, or use tk.Prefetcher(stream) in place of the workers."
+            )
         return {"version": 1, **self._settings, **self._cursor.at}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -197,7 +204,7 @@ class TextStream(Resumable, IterableDataset[Batch]):
                     "Restore that, or start afresh."
                 )
         self._cursor.move({name: state[name] for name in self._cursor.at})
-        self._read_by_workers.zero_()
+        self._reached.zero_()
 
     def __repr__(self) -> str:
         cap, steps = self._settings["max_tokens"], self._cursor.at["steps"]
