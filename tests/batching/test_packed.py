@@ -49,6 +49,7 @@ def test_an_item_that_grows_may_not_burst_the_cap():
         list(loader)
 
 
+@pytest.mark.slow
 def test_text_is_packed_as_transformers_own_collator_would(tmp_path):
     transformers = pytest.importorskip("transformers")
     (tmp_path / "text.txt").write_text("Hi\nHello there\nHo ho", encoding="utf-8")
@@ -75,6 +76,7 @@ def make_llama(data, **options):
     return transformers.LlamaForCausalLM(config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @torch.no_grad()
 def test_an_item_has_the_same_loss_packed_padded_and_alone(data, attention):
@@ -101,6 +103,7 @@ def test_an_item_has_the_same_loss_packed_padded_and_alone(data, attention):
     assert np.abs(losses(batch, position_ids=unbroken)[0] - alone).max() > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefetch", [False, True])
 def test_transformers_trainer_trains_and_resumes_with_each_epochs_prompts(data, tmp_path, prefetch):
     transformers = pytest.importorskip("transformers")
@@ -135,6 +138,7 @@ def test_transformers_trainer_trains_and_resumes_with_each_epochs_prompts(data, 
     assert trainer.state.log_history[2]["loss"] < trainer.state.log_history[0]["loss"] - 0.2
 
 
+@pytest.mark.slow
 def test_lightning_resumes_with_each_epochs_prompts(data, tmp_path):
     pytest.importorskip("lightning")
     training.write_data(tmp_path / "run")
@@ -154,6 +158,7 @@ def test_lightning_resumes_with_each_epochs_prompts(data, tmp_path):
     assert_all_same(seen, [batch for _ in range(training.EPOCHS) for batch in loader])
 
 
+@pytest.mark.slow
 def test_an_overfitted_model_generates_its_clips_codes(tmp_path):
     store = make_speech(tmp_path, 4, speakers=2)
     data = tk.SpeechLMDataset(store, prompt_by="speaker")

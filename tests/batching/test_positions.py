@@ -216,6 +216,17 @@ def test_a_sampler_under_a_prefetcher_counts_what_was_handed_out(workers):
     assert ids(plain_loader(restored)) == ids(batches) and sampler.epoch == 1
 
 
+@pytest.mark.parametrize("layers", [0, 1])
+def test_a_bare_sampler_tells_a_prompted_dataset_its_epoch(tmp_path, layers):
+    data = tk.SpeechLMDataset(tk.write_store(tmp_path, ITEMS), prompt_by="speaker_id")
+    sampler = tk.BucketSampler(data.lengths("tokens"), batch_size=24, shuffle=False)
+    plain = wrap(DataLoader(data, batch_sampler=sampler, collate_fn=tk.collate), layers)
+    [first], [second] = ([batch["prompt_id"] for batch in plain] for _ in range(2))
+    data.set_epoch(1)
+    assert second == [data[index]["prompt_id"] for index in range(24)]
+    assert all(before != after for before, after in zip(first, second))
+
+
 def test_a_rank_with_no_batch_still_ends_its_epoch():
     sampler = tk.BucketSampler([5], batch_size=1, rank=1, world_size=2, uneven="allow")
     assert list(wrap(plain_loader(sampler), 1)) == [] and sampler.epoch == 1
