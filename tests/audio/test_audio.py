@@ -1,5 +1,6 @@
 import io
 import pickle
+import struct
 import sys
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ttskit import audio
-from ttskit.audio import sources
+from ttskit.audio import decoding, sources
 
 
 def tone(rate=22050, seconds=1):
@@ -122,6 +123,93 @@ def test_a_variable_rate_mp3_without_its_index_is_read_to_the_end(save):
     source = save(data[data.index(data[:2], 100) :], "a.mp3")
     assert soundfile.info(source).frames < 100_000  # libsndfile's own guess is far too short
     assert 168_000 <= len(audio.load(source)[0]) <= 168_000 + 2 * 1152
+
+
+def noise(seconds, rate=16000, seed=0):
+    return np.random.default_rng(seed).uniform(-0.3, 0.3, round(seconds * rate))
+
+
+@pytest.mark.parametrize("tags", [b"", b"TAG" + bytes(125) + b"ID3\3\0\0\0\0\x20\0" + bytes(4096)])
+def test_joined_mp3s_are_read_to_the_end(save, capfd, tags):
+    first, second = (encode(wave, 44100, "MP3") for wave in (noise(1, 44100), tone(44100, 2)))
+    alone = audio.load(single := save(first, "a.mp3"))[0]
+    wave = audio.load(source := save(first + tags + second, "ab.mp3"))[0]
+    assert 3 <= len(wave) / 44100 < 3.15  # the encoder's padding between the two is kept
+    assert audio.read_header(source).samples == len(wave)
+    np.testing.assert_array_equal(wave[:44100], alone)
+    assert audio.load(source, start=2.5, end=3)[0].std() == pytest.approx(0.5 / 2**0.5, abs=0.03)
+    assert decoding.differs_from_0_2(source, None, None)
+    assert not decoding.differs_from_0_2(single, None, None)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_a_large_tag_after_an_mp3_is_no_second_file(save, indexed):
+    data = encode(noise(1), 16000, "MP3")
+    data = data if indexed else data[data.index(data[:2], 100) :]
+    edge = b"APETAGEX" + struct.pack("<III", 2000, 9032, 1)
+    tag = edge + b"\0\0\0\xa0" + bytes(8) + b"x" * 9000 + edge + b"\0\0\0\x80" + bytes(8)
+    np.testing.assert_array_equal(audio.load(save(data + tag))[0], audio.load(save(data))[0])
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
+def test_other_joined_files_are_refused(save, format):
+    data = [encode(noise(1, seed=seed), 16000, format) for seed in (0, 1)]
+    assert "several files joined end to end" in str(refusal(save(b"".join(data))))
+
+
+def test_joined_mp3s_of_two_rates_are_refused(save):
+    data = [encode(noise(1, rate), rate, "MP3") for rate in (16000, 44100)]
+    assert "sample rate or its channels change" in str(refusal(save(b"".join(data))))
+
+
+@pytest.mark.parametrize(
+    "left, right, expected",
+    [
+        (tone(), -0.9 * tone(), tone()),
+        (0.5 * noise(1, 22050), tone(), tone()),  # another voice on each side
+        (0 * tone(), tone(), tone()),
+        (tone(), 0.8 * tone(), 0.9 * tone()),
+    ],
+    ids=["opposed", "two voices", "one side silent", "one voice"],
+)
+def test_channels_are_averaged_only_if_they_hold_one_sound(save, left, right, expected):
+    source = save(encode(np.stack([left, right], 1)))
+    np.testing.assert_allclose(audio.load(source)[0], expected, atol=1e-4)
+    assert decoding.differs_from_0_2(source, None, None) == np.array_equal(expected, tone())
+
+
+def test_each_segment_of_a_call_has_its_own_speaker(save):
+    quiet, ann, bo = np.zeros(16000), tone(16000), noise(1)
+    source = save(encode(np.c_[np.r_[ann, quiet], np.r_[quiet, bo]], 16000))
+    np.testing.assert_allclose(audio.load(source, start=0, end=1)[0], ann, atol=1e-4)
+    np.testing.assert_allclose(audio.load(source, start=1, end=2)[0], bo, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, codec", [("a.mp4", "aac"), ("a.webm", "libopus"), ("a.m4b", "aac")])
+@pytest.mark.parametrize("starts", [[0], [2.5], [0, 4]])
+def test_times_follow_the_containers_clock(tmp_path, name, codec, starts):
+    av = pytest.importorskip("av")
+    with av.open(source := str(tmp_path / name), "w") as container:
+        track = container.add_stream(codec, rate=48000, layout="mono")
+        packets = []
+        for second in range(len(starts)):
+            frame = av.AudioFrame.from_ndarray(np.float32([tone(48000)]), "flt", "mono")
+            frame.sample_rate, frame.pts = 48000, 48000 * second
+            packets += track.encode(frame)
+        for packet in packets + track.encode():
+            second = int(len(starts) > 1 and packet.pts * packet.time_base >= 1)
+            packet.pts = packet.dts = packet.pts + round(
+                (starts[second] - second) / packet.time_base
+            )
+            container.mux(packet)
+    wave, rate = audio.load(source)
+    loud = np.abs(wave[: len(wave) // 480 * 480]).reshape(-1, 480).max(1) > 0.2  # each 10 ms
+    edges = np.flatnonzero(np.diff(loud, prepend=0, append=0)) / 100
+    np.testing.assert_allclose(edges, [s + end for s in starts for end in (0, 1)], atol=0.05)
+    assert audio.load(source, start=starts[-1] + 0.2, end=starts[-1] + 0.8)[0].std() > 0.3
+    assert decoding.differs_from_0_2(source, None, None) == (starts != [0])
 
 
 def test_segments(save):

@@ -167,6 +167,8 @@ def test_the_index_holds_what_tarfile_wrote(tmp_path, format):
         (lambda data: data[:1536], "cut off or damaged near 'a.wav'"),  # between two members
         (lambda data: data[:1600], "cut off or damaged near 'a.wav'"),
         (lambda data: data.replace(b"b.wav", b"c.wav"), "damaged near 'a.wav'"),
+        (lambda data: data[:900].ljust(30_720, b"\0"), "cut off or damaged near 'a.wav'"),
+        (lambda data: bytes(30_720), "cut off or damaged at its start"),
         (lambda data: b"", "not a tar file"),
         (lambda data: b"words " * 200, "not a tar file"),
         (gzip.compress, "compressed.*Decompress it"),
@@ -178,6 +180,13 @@ def test_a_tar_that_cannot_be_read_in_place_is_named(tmp_path, damage, message):
     with pytest.raises(DataError, match=message):
         tars.members(path)
     assert refusal(source).kind == "truncated"
+
+
+@pytest.mark.parametrize("record", [512, 10_240, 2**16, 2**20])
+@pytest.mark.parametrize("size", [1, 9000, 9500])
+def test_a_whole_tar_may_end_in_any_padding(tmp_path, monkeypatch, record, size):
+    monkeypatch.setattr(tarfile, "RECORDSIZE", record)
+    assert list(tars.members(pack(tmp_path / "a.tar", {"a": b"x" * size}))) == ["a"]
 
 
 @pytest.mark.parametrize("descriptors", [True, False])

@@ -5,4 +5,3 @@ from ttskit.audio.sources import EXTENSIONS, AudioError, source_file
 
 __all__ = ["EXTENSIONS", "AudioError", "Clip", "decode", "decode_segments", "load", "read_header"]
 __all__ += ["resample", "source_file", "stream"]
-measure = read_header

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -17,12 +17,18 @@ from ttskit.audio.sources import Address, AudioError, Window, open_bytes
 from ttskit.errors import require
 
 UNKNOWN = 2**62  # samples, where a header gives none
+JOINED = "it is several files joined end to end"
 _PLACEHOLDER = 2_000_000_000  # programs that write to a pipe declare this many bytes, or more
 # How libsndfile's log reports a file that ends early: WAV, AIFF, AU, RF64 and W64.
 _SHORTFALL = re.compile(r"(?:data|SSND|Data Size|Riff size|riff) +: (\d+) \(should be (\d+)\)")
 _PLAIN_WAV = re.compile(
     rb"RIFF....WAVEfmt \x10\0\0\0\x01\0([\x01\x02])\0(.{4}).{6}\x10\0data(.{4})", re.S
 )
+_MP3 = re.compile(rb"\xff[\xe0-\xff][\x10-\xef]")
+# An MP3's first frame may give its frames and bytes. After those bytes, another MP3 may begin.
+_XING = re.compile(rb"(?s)\xff.{3,40}?(?:Xing|Info)\0\0\0[\3\7\x0b\x0f](.{4})(.{4})")
+_MORE_MP3 = re.compile(rb"(?s)^(TAG.{125})?\xff[\xe0-\xff]|ID3[\2-\4]\0|(Xing|Info)\0\0\0")
+_JITTER = 0.1  # seconds by which a container's clock may run ahead of its sound
 # FFmpeg's demuxers, by their first bytes. Left to guess, it would also follow playlists.
 _CONTAINERS = {
     "mp4": rb"(?s)....ftyp",
@@ -44,6 +50,8 @@ class Decoder:
     read: Callable[[int], np.ndarray]
     seek: Callable[[int], Any] | None = None
     streamed: bool = False
+    patched: bool = False  # it reads joined MP3s, or has filled a gap with silence
+    is_joined: Callable[[], bool] = lambda: False  # whether a second file follows, unread
 
 
 def truncated(source: str, evidence: str) -> AudioError:
@@ -74,19 +82,19 @@ def _scaled(samples: np.ndarray) -> np.ndarray:
     return np.multiply(samples, 2**-15, dtype=np.float32)
 
 
-def _plain_wav(file: Any, offset: int, size: int, head: bytes) -> Decoder | None:
+def _plain_wav(whole: Window, head: bytes) -> Decoder | None:
     """Open a whole 16-bit WAV with the usual header, in a quarter of libsndfile's time."""
     if not (found := _PLAIN_WAV.match(head)):
         return None
     channels, rate, declared = struct.unpack("<Bii", b"".join(found.groups()))
-    if rate <= 0 or not 0 < declared <= size - 44:
+    if rate <= 0 or not 0 < declared <= whole.size - 44:
         return None
 
     def seek(sample: int) -> None:
-        file.seek(offset + 44 + 2 * channels * sample)
+        whole.file.seek(whole.shift + 44 + 2 * channels * sample)
 
     def read(count: int) -> np.ndarray:
-        data = file.read(2 * channels * count)
+        data = whole.file.read(2 * channels * count)
         return _scaled(np.frombuffer(data, "<i2").reshape(-1, channels))
 
     seek(0)
@@ -117,7 +125,8 @@ def _for_libsndfile(window: Window) -> Any:
 
 
 def _libsndfile(source: str, data: str | Window, mended: bool, stack: ExitStack) -> Decoder:
-    file = stack.enter_context(_reader()(data if isinstance(data, str) else _for_libsndfile(data)))
+    opened: Any = data if isinstance(data, str) else _for_libsndfile(data)
+    file = stack.enter_context(_reader()(opened))
     streamed, log = mended or file.frames >= UNKNOWN, file.extra_info
     if sizes := _SHORTFALL.search(log):
         declared, present = int(sizes[1]), int(sizes[2])
@@ -132,8 +141,11 @@ def _libsndfile(source: str, data: str | Window, mended: bool, stack: ExitStack)
         if file.subtype == "PCM_16":
             return _scaled(file.read(count, "int16", always_2d=True))
         block = file.read(count, "float32", always_2d=True)
-        if mended and file.format == "MP3" and not len(block) and file.tell() >= file.frames:
-            raise ValueError("so long an MP3 needs a header that gives its length")
+        if mended and file.format == "MP3" and not len(block) and isinstance(data, Window):
+            if file.tell() >= file.frames:
+                raise ValueError("so long an MP3 needs a header that gives its length")
+            if data.size - (os.lseek(opened, 0, 1) if type(opened) is int else data.at) > 2048:
+                raise ValueError("its sample rate or its channels change part-way")
         return block
 
     length = UNKNOWN if streamed and file.format in ("MP3", "FLAC") else file.frames
@@ -171,17 +183,53 @@ def _pyav(source: str, window: Window, format: str, stack: ExitStack) -> Decoder
     codec, first = next(frames, ("", None))  # only a decoded frame tells the rate of HE-AAC
     if first is None:
         raise AudioError(f"{source} is empty audio (no samples). Record it again.", "empty")
-    channels, frames = len(first.layout.channels), chain([(codec, first)], frames)
+    channels, rate = len(first.layout.channels), first.sample_rate
+
+    def follow_clock() -> Iterator[np.ndarray]:
+        """Yield the samples, with silence wherever the container's clock skips ahead."""
+        at = round(first.time * rate) if (first.time or 0) > 600 else 0  # a piece of a live stream
+        for _, frame in chain([(codec, first)], frames):
+            while (gap := round((frame.time or 0) * rate) - at) > _JITTER * rate:
+                silence = np.zeros((gap if gap < 2 * rate else rate, channels), np.float32)
+                at, decoder.patched = at + len(silence), True
+                yield silence
+            at += frame.samples
+            yield frame.to_ndarray().reshape(-1, channels)
 
     def read(count: int) -> np.ndarray:
-        blocks = [np.empty((0, channels), np.float32)]
-        for _, frame in frames:
-            blocks.append(frame.to_ndarray().reshape(-1, channels))
-            if (count := count - frame.samples) <= 0:
-                break
-        return np.concatenate(blocks)
+        found = [np.empty((0, channels), np.float32)]
+        while count > 0 and (block := next(blocks, None)) is not None:
+            found.append(block)
+            count -= len(block)
+        return np.concatenate(found)
 
-    return Decoder(first.sample_rate, channels, UNKNOWN, format.upper(), codec.upper(), read)
+    blocks = follow_clock()
+    decoder = Decoder(rate, channels, UNKNOWN, format.upper(), codec.upper(), read)
+    return decoder
+
+
+def _mend_mp3(body: Window, head: bytes) -> Window | None:
+    """Return an MP3 with another start if the decoder would otherwise stop before its end."""
+    if not re.search(rb"Xing|Info", head[:2048]):
+        # With no such frame an MP3's length is guessed from its size, and reading stops at the
+        # guess. An empty tag in front makes the guess too long, which is harmless.
+        # The guess takes the first frame's bit rate: under 2 n times the lowest, for its code n.
+        pad = min(body.size * (2 * (head[2] >> 4) if _MP3.match(head) else 20), 2**26)
+        empty = b"ID3\3\0\0" + bytes(pad >> s & 127 for s in (21, 14, 7, 0)) + bytes(pad)
+        return body.after(0, empty)
+    end = int.from_bytes(xing[2], "big") if (xing := _XING.match(head)) else body.size
+    if xing and body.size - end > 2048 and _MORE_MP3.search(body.peek(end)):
+        # Files joined with `cat` begin with the first one's length. Declare more than can be there.
+        longer = struct.pack(">II", body.size // 24, body.size)
+        return body.after(xing.end(), head[: xing.start(1)] + longer)
+    return None
+
+
+def _is_joined(body: Window, head: bytes) -> bool:
+    """Tell whether a file's signature comes again. Its decoder stops there without a word."""
+    if not (mark := re.match(rb"(?s)fLaC....|OggS....|....ftyp", head)):
+        return False
+    return any(mark[0] in body.peek(at, 2**20 + 8) for at in range(64, body.size, 2**20))
 
 
 def open_decoder(source: str, address: Address, stack: ExitStack) -> Decoder:
@@ -190,37 +238,30 @@ def open_decoder(source: str, address: Address, stack: ExitStack) -> Decoder:
     stack.enter_context(file)
     if not size:
         raise AudioError(f"{source} is empty audio (0 bytes). Copy it again.", "empty")
-
-    def peek(at: int) -> bytes:
-        file.seek(offset + at)
-        return file.read(max(min(4096, size - at), 0))
-
-    def window(at: int, head: bytes = b"") -> Window:
-        return Window(file, offset + at, max(size - at, 0), head)
-
-    head, tag = peek(0), 0
-    if plain := _plain_wav(file, offset, size, head):
+    whole = body = Window(file, offset, size)
+    head = whole.peek(0)
+    end = int.from_bytes(head[4:8], "little") + 8
+    if head.startswith(b"RIFF") and end < size and whole.peek(end, 4) == b"RIFF":
+        raise ValueError(JOINED)
+    if plain := _plain_wav(whole, head):
         return plain
-    if head.startswith(b"ID3"):
-        tag = sum(b << 7 * i for i, b in enumerate(head[9:5:-1])) + 10
-        head = peek(tag)
-    for format, start in _CONTAINERS.items():
-        if re.match(start, head):
-            return _pyav(source, window(tag), format, stack)
-
+    if tagged := head.startswith(b"ID3"):
+        body = whole.after(sum(b << 7 * i for i, b in enumerate(head[9:5:-1])) + 10)
+        head = body.peek(0)
     at = head.find(b"data", 12) + 4 if head.startswith(b"RIFF") else 0
-    if at > 4 and head[at : at + 4] == bytes(4) and head[at + 4 : at + 8] != b"LIST":
+    mp3 = _MP3.match(head) or (tagged and not head.startswith((b"fLaC", b"RIFF")))
+    if format := next((name for name, start in _CONTAINERS.items() if re.match(start, head)), ""):
+        decoder = _pyav(source, body, format, stack)
+    elif at > 4 and head[at : at + 4] == bytes(4) and head[at + 4 : at + 8] != b"LIST":
         # A WAV that was written to a pipe declares no samples. Declare the most there can be.
-        return _libsndfile(source, window(tag + at + 4, head[:at] + b"\xff" * 4), True, stack)
-    mp3 = re.match(rb"\xff[\xe0-\xff][\x10-\xef]", head)
-    if (mp3 or tag) and not re.search(rb"Xing|Info|^fLaC|^RIFF", head[:2048]):
-        # With no such frame an MP3's length is guessed from its size, and reading stops at the
-        # guess. An empty tag in front makes the guess too long, which is harmless.
-        # The guess takes the first frame's bit rate: under 2 n times the lowest, for its code n.
-        pad = min(size * (2 * (head[2] >> 4) if mp3 else 20), 2**26)
-        empty = b"ID3\3\0\0" + bytes(pad >> s & 127 for s in (21, 14, 7, 0)) + bytes(pad)
-        return _libsndfile(source, window(tag, empty), True, stack)
-    if mp3 and tag:  # the decoder prints its opinion of many a tag, so it gets none
-        return _libsndfile(source, window(tag), False, stack)
-    inside = address.member or address.column
-    return _libsndfile(source, window(0) if inside else address.file, False, stack)
+        decoder = _libsndfile(source, body.after(at + 4, head[:at] + b"\xff" * 4), True, stack)
+    elif mp3 and (mended := _mend_mp3(body, head)):
+        decoder = _libsndfile(source, mended, True, stack)
+        decoder.patched = bool(_XING.match(head))
+    elif tagged and _MP3.match(head):  # the decoder prints its opinion of many a tag
+        decoder = _libsndfile(source, body, False, stack)
+    else:
+        inside = address.member or address.column
+        decoder = _libsndfile(source, whole if inside else address.file, False, stack)
+    decoder.is_joined = partial(_is_joined, body, head)
+    return decoder

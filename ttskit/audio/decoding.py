@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttskit.audio.decoders import UNKNOWN, explained, open_decoder, truncated
+from ttskit.audio.decoders import JOINED, UNKNOWN, explained, open_decoder, truncated
 from ttskit.audio.sources import AudioError, parse, source_file
 from ttskit.files import stamp_of
 
@@ -42,17 +42,28 @@ class Clip:
     format: str  # in libsndfile's words: "WAV", "FLAC", "OGG", "MP3"
     subtype: str  # "PCM_16", "FLOAT", "VORBIS"
     streamed: bool  # the header gives no length, or a placeholder
+    patched: bool = False  # it is from joined MP3s, or a gap up to its end was filled with silence
+
+    def pick_channel(self) -> int | None:
+        """Return the loudest channel if the channels' mean is over 2 dB weaker, else None.
+
+        Their mean is that weak if they hold different voices, or one voice in opposite phase.
+        """
+        if self.samples.shape[1] == 1:
+            return None
+        covariance = np.cov(self.samples.T, bias=True)
+        power, mixed = covariance.diagonal(), covariance.mean()
+        if power.max() > 1e-7 and mixed < 1e-4 * power.max():
+            cause = "cancel, so their mix is silent. Keep one, or add #channel=0 to its path."
+            raise AudioError(f"the channels of {self.source} {cause}", "channels cancel")
+        return int(power.argmax()) if mixed < 0.6 * power.max() else None
 
     def mono(self) -> np.ndarray:
-        """Return the mean of the channels, float32 `(samples,)`."""
-        if self.samples.shape[1] == 1:
-            return self.samples[:, 0]
-        mix = self.samples.mean(axis=1)
-        loudest = np.abs(self.samples).max()
-        if loudest > 1e-3 and np.abs(mix).max() < 0.01 * loudest:
-            cause = "cancel, so their mix is silent. Keep one channel."
-            raise AudioError(f"the channels of {self.source} {cause}", "channels cancel")
-        return mix
+        """Return float32 `(samples,)`: the channels' mean, or the one that `pick_channel` gives."""
+        channel = 0 if self.samples.shape[1] == 1 else self.pick_channel()
+        if channel is None:
+            return self.samples.mean(axis=1)
+        return np.ascontiguousarray(self.samples[:, channel])
 
 
 class _Recording:
@@ -85,6 +96,9 @@ class _Recording:
         try:
             with explained(self.source):
                 block = self.decoder.read(count) if count > 0 else self.held[:0]
+                ended = len(block) in (0, self.decoder.length - self.position)
+                if ended and count > 0 and self.decoder.is_joined():
+                    raise ValueError(JOINED)
             if count > 0 and not len(block) and self.decoder.length < UNKNOWN:
                 sizes = f"{self.decoder.length} samples and holds {self.position}"
                 raise truncated(self.source, f"it declares {sizes}")
@@ -158,7 +172,8 @@ class _Recording:
         if not about.subtype.startswith("PCM") and not np.isfinite(samples).all():
             cause = "holds samples that are not finite (NaN or infinity). Export it again."
             raise AudioError(f"{source} {cause}", "non-finite")
-        return Clip(source, samples, about.rate, about.format, about.subtype, about.streamed)
+        kind = about.format, about.subtype, about.streamed, about.patched
+        return Clip(source, samples, about.rate, *kind)
 
 
 # Up to four lossy recordings that were left part-way stay open. A later call goes on from there,
@@ -238,6 +253,18 @@ def read_header(source: str) -> Header:
     if not 0 < length < UNKNOWN:
         length = sum(len(block.samples) for block in stream(source))
     return Header(length, recording.decoder.rate, recording.channels)
+
+
+def differs_from_0_2(source: str, start: float | None, end: float | None) -> bool:
+    """Tell whether release 0.2 gave other samples for a clip, so that its stored values are wrong.
+
+    It averaged any channels, stopped after the first of joined files, and closed up gaps.
+    """
+    with closing(_Recording(source)) as recording:
+        if recording.channels == 1 and recording.decoder.length < UNKNOWN:
+            return False
+    clip = decode(source, start=start, end=end)
+    return clip.patched or clip.pick_channel() is not None
 
 
 def load(

@@ -23,10 +23,12 @@ from ttskit.audio import tars
 from ttskit.errors import DataError
 from ttskit.files import URL, stamp_of
 
-_BY_PYAV = (".m4a", ".aac", ".mp4", ".webm")
-EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph", *_BY_PYAV)
-_PARQUET_ROW = re.compile(r"(.*\.parquet)#(.+):(\d+)", re.IGNORECASE)
+_BY_PYAV = (".m4a", ".m4b", ".aac", ".mp4", ".m4v", ".mov", ".3gp", ".webm", ".mka", ".mkv")
+_RARE = (".oga", ".aif", ".aiff", ".aifc", ".caf", ".w64", ".sph", ".wma")  # WMA is refused by name
+EXTENSIONS = (".wav", ".flac", ".ogg", ".opus", ".mp3", *_RARE, *_BY_PYAV)
+_PARQUET_ROW = re.compile(r"(.*\.\w+)#(.+):(\d+)")  # CosyVoice's are named .tar
 _TAR_MEMBER = re.compile(r"(.*?\.tar)#(.+)", re.IGNORECASE | re.DOTALL)
+RATE_COLUMNS = ("sampling_rate", "sample_rate", "samplerate", "sr", "rate")
 _MAX_HELD = 2**28  # bytes of one Parquet row group
 _parquet_lock = threading.Lock()
 
@@ -61,10 +63,10 @@ def parse(source: str) -> Address:
     channel = None
     if found := re.fullmatch(r"(.+)#channel=(\d+)", source):
         source, channel = found[1], int(found[2])
-    if found := _TAR_MEMBER.fullmatch(source):
-        return Address(found[1], tars.plain_name(found[2]), channel=channel)
     if found := _PARQUET_ROW.fullmatch(source):
         return Address(found[1], "", found[2], int(found[3]), channel)
+    if found := _TAR_MEMBER.fullmatch(source):
+        return Address(found[1], tars.plain_name(found[2]), channel=channel)
     return Address(source, channel=channel)
 
 
@@ -123,32 +125,41 @@ def _layout(path: str, stamp: object) -> tuple[Any, np.ndarray]:
     return about, np.cumsum([0, *sizes])
 
 
-def _embedded(address: Address) -> bytes:
-    """Return the audio file in a Parquet cell: bytes, `{bytes}` or `{array, sampling_rate}`."""
+def _read_cell(address: Address, column: str) -> Any:
     stamp = stamp_of(address.file)
     with _parquet_lock:  # threads that want the same group wait for it, and read it once
         starts = _layout(address.file, stamp)[1]
         group = int(np.searchsorted(starts, address.row, side="right")) - 1
-        cells = _row_group(address.file, stamp, address.column, group)
+        cells = _row_group(address.file, stamp, column, group)
         try:
-            cell = cells.cell(address.row - int(starts[group]))
+            return cells.cell(address.row - int(starts[group]))
         except BaseException:
             _row_group.cache_clear()  # the group's reader has stopped for good
             raise
-    if not cell.is_valid or not pa.types.is_struct(cell.type):
+
+
+def _embedded(address: Address) -> bytes:
+    """Return the audio file in a Parquet cell: bytes, `{bytes}`, or samples with their rate."""
+    cell = _read_cell(address, address.column)
+    if not cell.is_valid or not pa.types.is_nested(cell.type):
         return cell.as_py() or b""
-    fields = {name: value for name, value in cell.items() if value.is_valid}
+    if pa.types.is_struct(cell.type):
+        fields = {name: value for name, value in cell.items() if value.is_valid}
+    else:
+        names = _layout(address.file, stamp_of(address.file))[0].schema.names
+        column = min(RATE_COLUMNS, key=lambda name: name not in names)
+        fields = {"array": cell, "sampling_rate": _read_cell(address, column)}
     if "array" not in fields:
         return fields["bytes"].as_py() if "bytes" in fields else b""
     import soundfile
 
-    samples = cell["array"].values.to_numpy(zero_copy_only=False)
+    samples = fields["array"].values.to_numpy(zero_copy_only=False)
     if samples.dtype == object:  # a list for each channel, or for each instant
         samples = np.stack(samples)
         samples = samples.T if len(samples) < samples.shape[1] else samples
     if samples.dtype.kind == "i":
         samples = samples / 2**15
-    rate = int(cell["sampling_rate"].as_py())
+    rate = int(fields["sampling_rate"].as_py())
     # As AU, whose bytes follow from the samples. A float WAV would hold the time of day.
     soundfile.write(data := io.BytesIO(), samples.astype(np.float32), rate, "FLOAT", format="AU")
     return data.getvalue()
@@ -191,6 +202,15 @@ class Window(io.RawIOBase):
     def __init__(self, file: Any, offset: int, size: int, head: bytes = b"") -> None:
         self.file, self.head, self.at = file, head, 0
         self.shift, self.size = offset - len(head), len(head) + size
+
+    def peek(self, at: int, count: int = 4096) -> bytes:
+        """Return up to `count` bytes from `at`. This and `after` need a window with no `head`."""
+        self.file.seek(self.shift + at)
+        return self.file.read(max(min(count, self.size - at), 0))
+
+    def after(self, at: int, head: bytes = b"") -> "Window":
+        """Return a window with `head` in place of the first `at` bytes."""
+        return Window(self.file, self.shift + at, max(self.size - at, 0), head)
 
     def readable(self) -> bool:
         return True

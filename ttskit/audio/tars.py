@@ -1,5 +1,6 @@
 """Tar shards, read in place: each is indexed once, and its members are then read by offset."""
 
+import os
 import posixpath
 import re
 import threading
@@ -46,9 +47,15 @@ def _scan(file: BufferedReader) -> tuple[Index, bool]:
     """
     index: Index = {}
     extended: dict[bytes, bytes] = {}  # what pax and GNU headers say of the next member
+    # A tar ends with two blocks of zeros, padded to a record of 10,240 bytes or a power of two.
+    # More zeros are what a download leaves that stops after reserving the file's whole size.
+    total, zeros = os.fstat(file.fileno()).st_size, 0
     with suppress(ValueError):
         while len(header := file.read(512)) == 512:
-            if header == _ZEROS:  # the end, unless `cat` has joined on another archive
+            zeros = zeros + 512 if header == _ZEROS else 0
+            if zeros >= 1024 + max(10_240, total & -total):
+                break
+            if zeros:  # the end, unless `cat` has joined on another archive
                 if not file.peek(1):
                     return index, True
                 continue
