@@ -31,8 +31,8 @@ def test_what_cannot_be_detected_says_what_to_pass(make, tmp_path):
     make("README.txt", "About.")
     path = make("train.txt", "a|One.")
     assert len(tk.read_corpus(tmp_path)) == 1
-    make("val.txt", "b|Two.")
-    with pytest.raises(tk.DataError, match=r"2 manifests \(train.txt, val.txt\)"):
+    make("all.txt", "b|Two.")
+    with pytest.raises(tk.DataError, match=r"2 manifests \(all.txt, train.txt\)"):
         tk.read_corpus(tmp_path)
     with pytest.raises(tk.DataError, match="root=.*not a folder"):
         tk.read_corpus(path, root=tmp_path / "absent")
@@ -175,39 +175,134 @@ def test_parquet_audio_is_read_in_place_and_in_order(make, tmp_path):
 def test_parquet_variants(make, tmp_path):
     clip, path = make("a.wav"), tmp_path / "part.parquet"
     cell = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-    for name, values, id in [
-        ("audio", pa.array([{"bytes": None, "path": "a.wav"}], cell), "a"),
-        ("speech", pa.array([{"bytes": clip.read_bytes(), "path": None}], cell), "part-0"),
-        ("wav", [clip.read_bytes()], "part-0"),
-        ("path", ["a.wav"], "a"),
+    for columns in [
+        {"audio": pa.array([{"bytes": None, "path": "a.wav"}], cell)},
+        {"speech": pa.array([{"bytes": clip.read_bytes(), "path": None}], cell)},
+        {"wav": [clip.read_bytes()]},
+        {"path": ["a.wav"]},
+        {"audio": [soundfile.read(clip)[0]], "sample_rate": [8000]},
+        {"array": [soundfile.read(clip, dtype="int16")[0]], "sr": [8000]},
     ]:
-        pq.write_table(pa.table({name: values, "text": ["One."]}), path)
-        assert column_lists(tk.read_corpus(path), "id", "seconds") == [[id], [1]]
+        pq.write_table(pa.table(columns | {"text": ["One."]}), path)
+        wave, rate = tk.read_corpus(path).load_audio(0)
+        assert (wave.tolist(), rate) == (soundfile.read(clip)[0].tolist(), 8000)
+    pq.write_table(pa.table({"audio": [[0.5, 0.25]], "text": ["One."]}), path)
+    with pytest.raises(tk.DataError, match="'audio' holds samples. Add a 'sampling_rate' column"):
+        tk.read_corpus(path)
     with pytest.raises(tk.DataError, match="bad.parquet is not a Parquet file"):
         tk.read_corpus(make("bad.parquet", "a|One."))
 
 
+def test_cosyvoices_parquet_that_is_named_tar(make, tmp_path):
+    clips = [make(".a.wav", rate=rate).read_bytes() for rate in (8000, 9000)]
+    columns = {"wav": ["/gone/a.wav", "/gone/b.wav"], "audio_data": clips, "text": ["One.", "Two."]}
+    columns |= {"spk": ["ann", "bo"], "utt_embedding": [[0.5], [0.25]]}
+    pq.write_table(pa.table(columns), path := tmp_path / "parquet_000000000.tar")
+    make("data.list", str(path)), make("utt2parquet_000000000.json", "{}")
+    for corpus in map(tk.read_corpus, (path, tmp_path)):
+        assert column_lists(corpus, "id", "speaker") == [["a", "b"], ["ann", "bo"]]
+        assert [corpus.load_audio(i)[1] for i in (0, 1)] == [8000, 9000]
+
+
+@pytest.mark.parametrize("name", ["talks.jsonl", "talks.parquet"])
+def test_conversations_are_refused_with_their_cause(make, tmp_path, name):
+    content = [{"type": "text", "text": "One.", "url": None}, {"type": "audio", "url": "a.wav"}]
+    record = {"messages": [{"role": "speaker_0", "content": content}]}
+    make("talks.jsonl", json_lines(record))
+    pq.write_table(pa.Table.from_pylist([record]), tmp_path / "talks.parquet")
+    with pytest.raises(tk.DataError, match="each row is a conversation.*tk.Corpus"):
+        tk.read_corpus(tmp_path / name)
+
+
+def test_parquet_rows_keep_their_ids_when_others_come_and_go(make, tmp_path):
+    texts = ["One.", "Two.", "Three.", "Three."]
+    table = pa.table({"audio": [make("a.wav").read_bytes()] * 4, "text": texts})
+    pq.write_table(table, tmp_path / "all.parquet")
+    pq.write_table(table.take([2, 1]), tmp_path / "some.parquet")
+    ids, some = (tk.read_corpus(tmp_path / f"{name}.parquet")["id"] for name in ("all", "some"))
+    assert len(set(ids)) == 4 and some.tolist() == ids[[2, 1]].tolist()
+    assert len(tk.read_corpus(tmp_path)) == 6
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "names, header, speakers, split",
+    "splits",
     [
-        (
-            ("metadata_train.csv", "metadata_eval.csv"),
-            "audio_file|text|speaker_name\n",
-            "xy",
-            "eval",
-        ),
-        (("train_list.txt", "val_list.txt"), "", "01", "val"),
+        {"metadata_train.csv": "train", "metadata_eval.csv": "val", "lang.txt": None},
+        {"train_list.txt": "train", "val_list.txt": "val", "OOD_texts.txt": None},
+        {"train.txt": "train", "valid.txt": "valid", "test.txt": "test"},
+        {"Train/metadata.csv": "train", "Test/metadata.csv": "test"},
+        {"metadata.csv": "train", "held_out_val.csv": "val", "held_out_test.csv": "test"},
+        {"train_list.txt": "train", "val_list.txt": "val", "held_out_test.txt": "test"},
+        {"held_out_test.list": "test"},
     ],
+    ids=lambda splits: list(splits)[-1],
 )
-def test_a_trainers_two_lists_are_one_corpus(make, tmp_path, names, header, speakers, split):
-    audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]
-    make("OOD_texts.txt", "jˈɛs|0")
-    for name, id, text, speaker in zip(names, "ab", ["wˈʌn mˈoːɹ .", "tˈuː"], speakers):
-        make(name, f"{header}wavs/{id}.wav|{text}|{speaker}\n")
-    expected = [["a", "b"], audio, ["wˈʌn mˈoːɹ .", "tˈuː"], list(speakers), ["train", split]]
+def test_a_folders_lists_give_their_splits(make, tmp_path, splits):
+    expected = {}
+    for number, (name, split) in enumerate(splits.items()):
+        make(name, f"wavs/{number}.wav|wˈʌn mˈoːɹ .|ann\n")
+        if split:
+            expected[str(make(f"{os.path.dirname(name)}/wavs/{number}.wav".lstrip("/")))] = split
     corpus = tk.read_corpus(tmp_path)
-    assert column_lists(corpus, "id", "audio", "text", "speaker", "split") == expected
+    assert dict(zip(corpus["audio"], corpus["split"])) == expected
+
+
+def test_no_list_of_a_folder_is_passed_over(make, tmp_path):
+    for name in "train_100", "dev_clean", "test_clean":
+        make(f"{name}/metadata.csv", f"{name}|One.")
+    with pytest.raises(tk.DataError, match="3 manifests"):
+        tk.read_corpus(tmp_path)
+
+
+def test_a_split_is_kept_beside_a_part_that_has_none(make, tmp_path):
+    paths = [make(f"{name}.txt", f"{name}|One.") for name in ("extra", "my_test")]
+    assert tk.read_corpus(paths)["split"].tolist() == [None, "test"]
+    assert tk.read_corpus(make("a.csv", "ID,Text,Split\na,One.,test"))[0]["split"] == "test"
+    for name in "holdout", "train":
+        table = pa.table({"id": [name], "text": ["One."]})
+        pq.write_table(table, tmp_path / f"{name}-00000-of-00001.parquet")
+    assert tk.read_corpus(tmp_path / "*.parquet")["split"].tolist() == ["holdout", "train"]
+
+
+@pytest.mark.parametrize("line", ["{}|One.", "{}.wav|One.", "wavs/{}.wav|One."])
+@pytest.mark.parametrize("name", ["metadata.csv", "lists/train.txt"])
+def test_a_corpus_inside_another_keeps_to_its_own_audio(make, tmp_path, line, name):
+    folder = "wavs/" if name == "metadata.csv" or "wavs" in line else ""
+    for id in "abc":
+        make(f"{folder}{id}.wav"), make(f"{id}.wav"), make(f"inner/{folder}{id}.wav")
+    os.remove(tmp_path / f"inner/{folder}b.wav")
+    corpus = tk.read_corpus(make(f"inner/{name}", "\n".join(map(line.format, "abc"))))
+    assert corpus["audio"].tolist() == [str(tmp_path / f"inner/{folder}{id}.wav") for id in "abc"]
+
+
+@pytest.mark.parametrize("format", ["nemo", "lhotse", "filelist", "f5"])
+def test_a_copied_or_moved_export_reads_its_own_audio(make, tmp_path, format):
+    corpus = tk.Corpus({"audio": [make("a.wav"), make("b.wav")], "text": ["One.", "Two."]})
+    corpus.export(tmp_path / "first", format=format)
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    own = [str(tmp_path / "copy" / "wavs" / name) for name in ("a.wav", "b.wav")]
+    assert tk.read_corpus(tmp_path / "copy")["audio"].tolist() == own
+    shutil.rmtree(tmp_path / "first")
+    assert tk.read_corpus(tmp_path / "copy")["audio"].tolist() == own
+
+
+def test_a_list_may_name_another_folders_audio_on_purpose(make):
+    theirs, ours = (str(make(f"{name}/wavs/a.wav")) for name in ("theirs", "ours"))
+    make("theirs/list.txt", "wavs/a.wav|One.")
+    assert tk.read_corpus(make("ours/other.txt", f"{theirs}|One."))["audio"].tolist() == [theirs]
+    both = make("ours/list.txt", f"{theirs}|One.\n{ours}|Two.")
+    assert tk.read_corpus(both)["audio"].tolist() == [theirs, ours]
+
+
+def test_audiobooks_in_a_folder_are_found(make, tmp_path):
+    make("a.m4b", b"never opened"), make("a.txt", "One.")
+    assert tk.read_corpus(tmp_path)[0]["audio"] == str(tmp_path / "a.m4b")
+
+
+def test_a_files_own_raw_text_is_kept(make):
+    record = {"id": "a", "text": "Doctor", "normalized_text": "Doctor", "raw_text": "Dr."}
+    assert tk.read_corpus(make("a.jsonl", json_lines(record)))[0]["raw_text"] == "Dr."
 
 
 @pytest.mark.filterwarnings("error")
@@ -337,25 +432,24 @@ def test_lhotse_custom_fields_are_kept_and_move_nothing(make):
     assert tk.read_corpus(make("cuts.jsonl", json_lines(cut)))[0].items() >= expected.items()
 
 
-@pytest.mark.parametrize("path, ids", [("0.wav", "{}/0/0"), (None, "{}/0/0-0")])
-def test_parquet_names_that_repeat_across_splits(make, tmp_path, path, ids):
+def test_parquet_names_that_repeat_across_splits(make, tmp_path):
     table = pa.table(
-        {"audio": [{"bytes": make("x.wav").read_bytes(), "path": path}], "text": ["x"]}
+        {"audio": [{"bytes": make("x.wav").read_bytes(), "path": "0.wav"}], "text": ["x"]}
     )
     for split in "test", "train":
         (tmp_path / "hub" / split).mkdir(parents=True)
         pq.write_table(table, tmp_path / "hub" / split / "0.parquet")
-    expected = [[ids.format("test"), ids.format("train")], ["test", "train"]]
+    expected = [["test/0/0", "train/0/0"], ["test", "train"]]
     assert column_lists(tk.read_corpus(tmp_path / "hub"), "id", "split") == expected
 
 
-@pytest.mark.parametrize("more, id", [({}, "a-0"), ({"path": "gone/b.wav"}, "b")])
-def test_parquet_audio_as_samples(tmp_path, more, id):
+@pytest.mark.parametrize("more", [{}, {"path": "gone/b.wav"}])
+def test_parquet_audio_as_samples(tmp_path, more):
     cell = {"array": [0.25, -0.5, 0.125], "sampling_rate": 8000} | more
     pq.write_table(pa.table({"audio": [cell], "text": ["One."]}), tmp_path / "a.parquet")
     corpus = tk.read_corpus(tmp_path / "a.parquet")
     wave, rate = corpus.load_audio(0)
-    assert (corpus[0]["id"], wave.tolist(), rate) == (id, cell["array"], 8000)
+    assert (corpus[0]["id"] == "b", wave.tolist(), rate) == (bool(more), cell["array"], 8000)
 
 
 def test_audio_or_an_archive_as_the_path(make, tmp_path):
@@ -400,8 +494,11 @@ def test_a_hugging_face_dataset(make, tmp_path, monkeypatch):
         expected = [["10000", "9000"], ["Three.", "Two."], ["bo", "ann"]]
         assert column_lists(corpus, "id", "text", "speaker") == expected
         assert [corpus.load_audio(i)[1] for i in (0, 1)] == [10000, 9000]
-    both = datasets.DatasetDict(train=data.select([0, 1]), test=data.select([2]))
-    expected = [["10000", "8000", "9000"], ["test", "train", "train"]]
-    assert column_lists(tk.read_corpus(both), "id", "split") == expected
+    both = datasets.DatasetDict(train=data.select([0, 1]), unseen=data.select([2]))
+    both.save_to_disk(tmp_path / "saved")
+    expected = [["8000", "9000", "10000"], ["train", "train", "unseen"]]
+    for source in both, tmp_path / "saved":
+        assert column_lists(tk.read_corpus(source), "id", "split") == expected
+    assert tk.read_corpus(tmp_path / "saved" / "unseen").load_audio(0)[1] == 10000
     with pytest.raises(tk.DataError, match="without streaming=True"):
         tk.read_corpus(data.to_iterable_dataset())

@@ -207,6 +207,16 @@ def test_a_cut_off_shard_is_named_or_skipped(tmp_path, tone):
         assert tk.read_corpus(tmp_path, **advised(caught.value)[0])["id"].tolist() == ["a"]
 
 
+def test_a_download_that_stopped_and_left_zeros(tmp_path, tone):
+    members = {
+        f"{id}.{end}": data for id in "abcdef" for end, data in [("txt", "x"), ("wav", tone)]
+    }
+    data = (path := pack(tmp_path / "a.tar", members)).read_bytes()
+    path.write_bytes(data[:30_000].ljust(len(data), b"\0"))
+    with pytest.raises(tk.DataError, match="a.tar.*cut off or damaged near 'b.wav'"):
+        tk.read_corpus(path)
+
+
 @pytest.mark.parametrize("name, mode", [("a.tar.gz", "gz"), ("a.tgz", "gz"), ("a.tar.bz2", "bz2")])
 def test_a_compressed_tar_says_to_unpack_it(tmp_path, tone, name, mode):
     path = pack(tmp_path / name, {"a.wav": tone, "a.json": '{"text": "One."}'}, f"w:{mode}")

@@ -26,6 +26,9 @@ def pairs(corpus):
         'a|He said, "café".|\nb|Two; 3.|Two; three.\n',
         'My corpus\n\nID|Text\na|He said, "café".\nID|Text\nb|Two; three.\n',
         '"a"|"He said, ""café""."\n"b"|"Two; three."\n',
+        '"a|He said, ""café""."\nb|Two; three.\n',
+        '"a|He said, ""café""."\n"b|Two; three."\n',
+        '"id,text"\n"a,""He said, """"café""""."""\n"b,Two; three."\n',
         'a\tHe said, "café".\nb\tTwo; three.\n',
         'a\t"He said, ""café""."\nb\tTwo; three.\n',
         'a,"He said, ""café""."\nb,Two; three.\n',
@@ -33,7 +36,7 @@ def pairs(corpus):
         'sep=;\n"File Name";"TRANSCRIPT";;\na.wav;"He said, ""café"".";;\nb;"Two; three.";;\n;;;',
         'Takes,,\nsentence, path\n"He said, ""café"".", wavs/a.wav\nTwo; three., wavs/b.wav\n',
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_files_as_people_save_them(make, tmp_path, content):
     audio = [str(make(f"wavs/{id}.wav")) for id in "ab"]
@@ -51,6 +54,30 @@ def test_unbalanced_quotes_are_text(make, separator):
 def test_common_voice_keeps_balanced_quotes_too(make):
     corpus = tk.read_corpus(make("dev.tsv", 'client_id\tpath\tsentence\nx\ta.mp3\t"Go."\n'))
     assert (corpus[0]["text"], corpus[0]["speaker"]) == ('"Go."', "x")
+
+
+@pytest.mark.parametrize("line", [7, 60])
+def test_rows_above_a_header_are_never_lost(make, line):
+    rows = [f"x\t{i}.mp3\tOne.\t\t" for i in range(line + 1)]
+    rows.insert(line - 1, "client_id\tpath\tsentence\tage\tgender")
+    with pytest.raises(tk.DataError, match="line 1: it stands above the header"):
+        tk.read_corpus(make("validated.tsv", "\n".join(rows)))
+
+
+@pytest.mark.parametrize("header", ["", "path,text\n"])
+def test_a_path_in_place_of_a_transcript_is_read(make, header):
+    make("wavs/a.txt", "One\nmore.\n"), make("wavs/b.lab", "Two.")
+    path = make("list.csv", f"{header}wavs/a.wav,wavs/a.txt\nwavs/b.wav,wavs\\b.lab\n")
+    assert pairs(tk.read_corpus(path)) == [("a", "One more."), ("b", "Two.")]
+    os.remove(path.parent / "wavs/b.lab")
+    with pytest.raises(tk.DataError, match="list.csv, line .*b.lab cannot be read"):
+        tk.read_corpus(path)
+    with pytest.warns(UserWarning, match="left out: 1"):
+        assert pairs(tk.read_corpus(path, errors="skip")) == [("a", "One more.")]
+
+
+def test_a_sentence_may_end_in_a_files_name(make):
+    assert tk.read_corpus(make("list.txt", "a|Now open readme.txt"))[0]["text"].endswith("me.txt")
 
 
 def test_lines_count_blanks_and_breaks_inside_cells(make):

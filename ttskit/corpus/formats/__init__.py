@@ -8,6 +8,7 @@ import glob
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -44,12 +45,8 @@ _CHAPTERS = ("librispeech", "libritts")
 _SHAR = "cuts.[0-9]*.jsonl"
 _IN_PARTS = (*_CHAPTERS, "parquet", "webdataset")  # many files make one corpus
 _MAIN = "wav.scp metadata.* transcript.txt validated.tsv *cuts*.json* *supervisions*.json*"
-# XTTS and StyleTTS2 keep one corpus in two lists.
-_PAIRS = (
-    ("metadata_train.csv", "metadata_eval.csv"),
-    ("train_list.txt", "val_list.txt"),
-    ("train_manifest.json", "val_manifest.json"),
-)
+_BY_SPLIT = "metadata_*.csv *_list.txt *_manifest.json"  # as XTTS, StyleTTS2 and NeMo keep them
+_HELD_OUT = "held_out_val.* held_out_test.*"  # what an export keeps out of a trainer's one list
 _ASIDE = "readme* licen[cs]e* dataset_info*.json"
 
 
@@ -96,10 +93,11 @@ def _search_below(folder: Path, reading: Reading, top: list[Path]) -> list[Path]
 
 
 def _choose(folder: Path, found: list[Path]) -> list[Path]:
-    """Refuse a folder's manifests if there are several, since they may list the same clips."""
+    """Refuse a folder's manifests if there are several that may list the same clips."""
     if len(found) == 2 and "cuts" in found[0].name and "supervisions" in found[1].name:
         return found[:1]  # the cuts hold the supervisions
-    if len(found) > 1:
+    # Those whose paths differ only in a split's name, as train.txt and val.txt do, are one corpus.
+    if len({SPLIT.sub("*", path.relative_to(folder).as_posix().lower()) for path in found}) > 1:
         names = ", ".join(str(path.relative_to(folder)) for path in found[:8])
         raise DataError(
             f"{folder} holds {len(found)} manifests ({names}). Pass one of them as the path, or a "
@@ -115,14 +113,14 @@ def _search(folder: Path, reading: Reading) -> list[Path]:
         return [folder]
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     top = [path for path in entries if detect(path) not in ("", "webdataset") and path.is_file()]
+    held = _among(top, _HELD_OUT)
+    top = [path for path in top if path not in held]
     named = [path for path in top if detect(path) == format]
-    found = _among(named, _MAIN) or named or _among(top, _MAIN)
-    for pair in ([folder / name for name in names] for names in _PAIRS):
-        if not _among(top, _MAIN) and set(pair) <= set(top):
-            return pair
+    lists = [path for path in _among(top, _BY_SPLIT) if SPLIT.search(path.name)]
+    found = _among(named, _MAIN) or named or _among(top, _MAIN) or lists * (len(lists) > 1)
     if found and format not in _IN_PARTS and not _matches(found[0], _SHAR):
-        return _choose(folder, found)
-    if found := _search_below(folder, reading, top):
+        return _choose(folder, found) + held
+    if found := _search_below(folder, reading, top) + held:
         return found
     if len(entries) == 1 and entries[0].is_dir():  # as an archive unpacks
         return _search(entries[0], reading)
@@ -147,6 +145,11 @@ def _identify(path: Path, reading: Reading) -> tuple[Path, str]:
         )
     if path.suffix.lower() in (".zip", ".7z", ".rar"):
         raise DataError(f"{path} is an archive. Unpack it and pass the folder.")
+    if path.suffix == ".arrow":
+        raise DataError(f"{path} is part of a dataset. Pass datasets.Dataset.from_file(path).")
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read(5) == b"PAR1\x15":  # CosyVoice names its Parquet files `.tar`
+            return path, "parquet"
     return path, reading.format or public.recognise(path, reading) or detect(path) or "csv"
 
 
@@ -164,11 +167,18 @@ def _expand(pattern: StrPath) -> list[Path]:
 
 
 def _name_splits(parts: dict[Path, str], top: Path) -> dict[Path, str]:
-    """Return the splits that the parts' paths below the corpus's folder name."""
-    found = {p: SPLIT.search(p.relative_to(top).as_posix()) for p in parts if p.is_relative_to(top)}
-    if all(found.values()) or set(parts.values()) <= {*_CHAPTERS, "parquet"}:
-        return {part: split[0] for part, split in found.items() if split}
-    return {}
+    """Return the split that each part's path names below the corpus's folder, or ""."""
+    below = {p: p.relative_to(top).as_posix().lower() for p in parts if p.is_relative_to(top)}
+    splits = {part: (SPLIT.search(name) or [""])[0] for part, name in below.items()}
+    held, trained = _among(list(parts), _HELD_OUT), "train" in splits.values()
+    for part, split in splits.items():
+        if part in held or part.name == "metadata_eval.csv":  # which XTTS validates on
+            splits[part] = "test" if "test" in part.name else "val"
+        elif held and not split:
+            splits[part] = "train"
+        elif not split and trained and parquet.is_split(part):
+            splits[part] = part.stem.split("-")[0]
+    return {} if "m_ailabs" in parts.values() else splits  # whose folders are books' titles
 
 
 def _read_part(path: Path, format: str, split: str | None, reading: Reading) -> pa.Table:
@@ -185,7 +195,7 @@ def read(kind: type[Self], source: Any, reading: Reading, root: StrPath | None =
     if parquet.is_dataset(source):
         source = parquet.save_dataset(source)
     patterns = [source] if isinstance(source, str | os.PathLike) else source
-    paths = [path for pattern in patterns for path in _expand(pattern)]
+    paths = [parquet.unpack(path) for pattern in patterns for path in _expand(pattern)]
     if not paths:
         raise DataError("The list of paths is empty. Pass a corpus's folders or its manifests.")
     base = None if root is None else local_path(root)

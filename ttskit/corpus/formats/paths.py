@@ -19,8 +19,10 @@ from ttskit.files import URL
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio")
 EXTENSION = rf"(?i)\.({'|'.join(suffix[1:] for suffix in EXTENSIONS)})$"
+TEXT_FILE = r"(^\S*|[/\\].*)\.(txt|lab|TXT|LAB)$"
 SPLIT = re.compile(
-    r"(?<![a-z])(train|dev|val|eval|valid|validation|test)([-.](clean|other)([-.]\d+)?)?(?![a-z])"
+    r"(?<![a-z])(train|training|dev|val|eval|valid|validation|test|testing)"
+    r"([-.](clean|other)([-.]\d+)?)?(?![a-z])"
 )
 _ABSOLUTE = r"^(/|[A-Za-z][A-Za-z0-9+.-]*:/)"  # with a drive, or a URL
 _INSIDE = r"(?i)\.(parquet|tar)#"  # what follows is no path, and stays as it is
@@ -59,31 +61,45 @@ def mend(values: Any, mask: Any, function: Callable[[str], str]) -> Any:
 
 def _exists(base: Path, name: str) -> bool:
     forms = {unicodedata.normalize(form, source_file(name)) for form in _FORMS}
-    endings = (
-        ("",) if re.search(EXTENSION, name) or source_file(name) != name else ("", *EXTENSIONS)
-    )
+    whole = re.search(EXTENSION, name) or source_file(name) != name
+    endings = ("",) if whole else ("", *EXTENSIONS)
     return any(os.path.isfile(base / (form + end)) for form, end in product(forms, endings))
 
 
-def _find_base(listed: Any, folder: Path, root: Path | None) -> tuple[Path, str, float]:
+def _find_home(sample: list[str], folder: Path) -> Path:
+    """Return the nearest folder that the listed paths start from, even if it lacks some clips.
+
+    A fuller one further up may be another corpus with the same file names.
+    """
+    own = [folder / name for name in AUDIO_FOLDERS]
+    for home in folder, *list(folder.parents)[:4], Path.cwd():
+        for base, name in product([home, *own * (home == folder)], sample):
+            holder = (base / name).parent
+            if _exists(base, name) or (holder != home and os.path.isdir(holder)):
+                return home
+    return folder
+
+
+def _find_base(listed: Any, manifest: Path, root: Path | None) -> tuple[Path, str, float]:
     """Return the folder that holds most of a sample, the prefix it replaces, and that share."""
     sample = listed.take(spread(len(listed), 16)).to_pylist()
-    home = root or folder
+    home = root or _find_home(sample, manifest if manifest.is_dir() else manifest.parent)
     bases = [home, *(home / name for name in AUDIO_FOLDERS)]
-    prefixes, best, most = [""], (home, ""), 0
-    if root:
-        cuts = {name[: cut.end()] for name in sample for cut in re.finditer("/", name)}
-        prefixes += sorted(cuts, key=lambda cut: (len(cut), cut))
-        if re.match(_ABSOLUTE, sample[0]):  # it may lead to an old copy, but `root` was asked for
-            shared = os.path.commonprefix(sample)
-            prefixes, best = prefixes[1:], (home, shared[: shared.rfind("/") + 1])
-    else:
-        bases += [*list(folder.parents)[:4], Path.cwd()]
+    cuts = {name[: cut.end()] for name in sample for cut in re.finditer("/", name)}
+    prefixes, best, most = sorted(cuts | {""}, key=lambda cut: (len(cut), cut)), (home, ""), 0
+    shared = os.path.commonprefix(sample)
+    if not root:
+        # A copied or moved corpus may list its old folder, which has the same manifest or is gone.
+        for old in (p for p in prefixes if re.match("/|[A-Za-z]:/", p) and shared.startswith(p)):
+            here = any(_exists(home, name.removeprefix(old)) for name in sample)
+            if here and (os.path.isfile(old + manifest.name) or not os.path.exists(old)):
+                return home, old, 1
+        prefixes = [""]
+    elif re.match(_ABSOLUTE, sample[0]):  # it may lead to an old copy, but `root` was asked for
+        prefixes, best = prefixes[1:], (home, shared[: shared.rfind("/") + 1])
     if not any("/" in name for name in sample):  # where bare names belong, if none is found
-        usual = (
-            home if home.name in AUDIO_FOLDERS or re.search(EXTENSION, sample[0]) else home / "wavs"
-        )
-        best = next((base for base in bases[1:5] if base.is_dir()), usual), ""
+        beside = home.name in AUDIO_FOLDERS or re.search(EXTENSION, sample[0])
+        best = next(filter(os.path.isdir, bases[1:]), home if beside else home / "wavs"), ""
     for prefix, base in product(prefixes, filter(os.path.isdir, bases)):
         found = sum(_exists(base, s.removeprefix(prefix)) for s in sample if s.startswith(prefix))
         if found > most:
@@ -95,22 +111,22 @@ def _stem(name: str) -> str:
     return nfc(re.sub(EXTENSION, "", name[name.rfind("/") + 1 :]))
 
 
-def _search(listed: Any, folder: Path, root: Path | None, flat: bool) -> tuple[Any, Path, str]:
+def _search(listed: Any, manifest: Path, root: Path | None, flat: bool) -> tuple[Any, Path, str]:
     """Return the paths, their folder and the prefix that it replaces.
 
     If most of a sample is missing, the corpus may be partly there, or lie in subfolders that the
     list does not name. Only then are the files listed, and matched by their names.
     """
-    base, prefix, share = _find_base(listed, folder, root)
+    base, prefix, share = _find_base(listed, manifest, root)
     if share >= 0.5 or flat or (not root and "/" in listed[0].as_py()):
         return listed, base, prefix
-    homes = [root] if root else [folder / name for name in AUDIO_FOLDERS]
+    homes = [root] if root else [manifest.parent / name for name in AUDIO_FOLDERS]
     files = [path for home in homes for path in walk(home) if is_audio(path)]
     if not files:
         return listed, base, prefix
     names, on_disk = pc.unique(listed).to_pylist(), {_stem(path.name): path for path in files}
     if present := [name for name in names if _stem(name) in on_disk]:
-        other, its_prefix, share = _find_base(pa.array(present), folder, root)
+        other, its_prefix, share = _find_base(pa.array(present), manifest, root)
         if share >= 0.5:
             return listed, other, its_prefix
     # A name that two files or two rows share could give one speaker another's audio.
@@ -140,7 +156,7 @@ def _spell_as_on_disk(names: Any, base: Path) -> Any:
         if folder not in listings:
             listings[folder] = list_folder(folder)
         found = listings[folder].get(nfc(name))
-        return found or (name if re.search(EXTENSION + "|#", name) else name + ".wav")
+        return found or (name if re.search(f"{EXTENSION}|#|{TEXT_FILE}", name) else name + ".wav")
 
     return mend(names, pc.or_(bare, pc.invert(pc.string_is_ascii(names))), spell)
 
@@ -150,12 +166,12 @@ def _normalize(source: str) -> str:
     return source if re.match(URL, source) else os.path.normpath(file) + source[len(file) :]
 
 
-def locate(listed: Any, folder: Path, root: Path | None, flat: bool) -> tuple[Any, Path]:
+def locate(listed: Any, manifest: Path, root: Path | None, flat: bool) -> tuple[Any, Path]:
     """Return absolute paths, and the folder that relative ones turned out to start from.
 
     `flat` says that the layout has no subfolders to search.
     """
-    listed, base, prefix = _search(listed, folder, root, flat)
+    listed, base, prefix = _search(listed, manifest, root, flat)
     if prefix:
         rest = pc.utf8_slice_codeunits(listed, len(prefix))
         listed = pc.if_else(pc.starts_with(listed, prefix), rest, listed)

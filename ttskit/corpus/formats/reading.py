@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttskit.corpus.formats.paths import EXTENSION, locate, mend, nfc
+from ttskit.corpus.formats.paths import EXTENSION, TEXT_FILE, locate, mend, nfc
 from ttskit.corpus.formats.roles import ALIASES, find_times, plain, to_seconds, trim
 from ttskit.corpus.table import (
     STRINGS,
@@ -27,6 +27,7 @@ from ttskit.corpus.table import (
     with_provenance,
 )
 from ttskit.errors import DataError
+from ttskit.files import read_text
 
 Columns = Mapping[str, Any]  # by name
 
@@ -141,6 +142,11 @@ class Reading:
         nested = {name for name in given if pa.types.is_nested(given[name].type)}
         roles = self.match([name for name in given if name not in nested or plain(name) in ALIASES])
         if roles.keys().isdisjoint(["text", "normalized_text"]):
+            for name in nested & {"messages", "conversation", "conversations"}:
+                raise DataError(
+                    f"{file}: each row is a conversation ({name!r}), but a corpus has a row for "
+                    "each turn. Build it with tk.Corpus({'audio': paths, 'text': texts})."
+                )
             roles["text"] = []
         if roles.keys().isdisjoint(["audio", "id"]):
             roles["audio"] = []
@@ -166,8 +172,9 @@ class Reading:
             columns["text"] = columns.pop("normalized_text")
         elif "normalized_text" in used:
             raw, text = tidy(columns["text"]), tidy(columns.pop("normalized_text"))
-            columns |= {"text": pc.if_else(pc.equal(text, ""), raw, text), "raw_text": raw}
-            used["raw_text"] = used["text"]
+            columns["text"] = pc.if_else(pc.equal(text, ""), raw, text)
+            if columns.setdefault("raw_text", raw) is raw:
+                used["raw_text"] = used["text"]
         used["text"] = used.pop("normalized_text", "") or used["text"]
         places = {name: f"column {i}" for i, name in enumerate(given, 1) if numbered}
         self.read_from |= {n: places[n] for n in places if n in columns and n not in used}
@@ -202,12 +209,26 @@ class Reading:
         if "_id_from" not in columns and columns:
             listed = trim(columns.get("audio", columns.get("id")))  # with its accents as they are
             listed = pc.replace_substring(listed, "\\", "/")
-            paths, base = locate(listed, folder, root, flat=self.format == "ljspeech")
+            paths, base = locate(listed, path, root, flat=self.format == "ljspeech")
             if "audio" not in columns or "id" not in columns:
                 columns.pop("id", None)
                 columns["_id_from"] = listed if alone else paths  # other lists may repeat a path
             columns["audio"], folder = paths, folder if base.is_relative_to(folder) else base
-        return pa.table(columns), folder
+        table = pa.table(columns)
+        if len(table) and pc.all(pc.match_substring_regex(table["text"][:16], TEXT_FILE)).as_py():
+            table = self._read_texts(table, path, root)
+        return table, folder
+
+    def _read_texts(self, table: pa.Table, path: Path, root: Path | None) -> pa.Table:
+        """Replace a column of paths to transcripts, such as `wavs/a.txt`, by those files' texts."""
+        listed = pc.replace_substring(trim(table["text"]), "\\", "/")
+        texts: list[str | None] = [None] * len(table)
+        for row, file in enumerate(locate(listed, path, root, flat=True)[0].to_pylist()):
+            try:
+                texts[row] = file and " ".join(read_text(file, encoding=self.encoding).split())
+            except DataError as error:
+                self.reject(table["_file"][row].as_py(), table["_line"][row].as_py(), str(error))
+        return with_columns(table, text=tidy(pa.array(texts))).filter(pa.array(texts).is_valid())
 
     def finish(
         self, kind: type[Self], parts: list[pa.Table], path: Path, folder: Path | None

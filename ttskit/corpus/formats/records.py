@@ -195,7 +195,7 @@ def _custom_columns(spoken: Any, cuts: Any) -> dict[str, Any]:
     for prefix, owner in ("custom_", spoken), ("cut_", cuts):
         custom = field_of(owner, "custom")
         for name in [f.name for f in custom.type] if pa.types.is_struct(custom.type) else ():
-            taken = name in columns or plain(name) in ALIASES.keys() - {"normalized_text"}
+            taken = name in columns or plain(name) in ALIASES.keys() - {"normalized_text", "split"}
             columns[prefix * taken + name] = field_of(custom, name)
     return {name: values for name, values in columns.items() if name}
 

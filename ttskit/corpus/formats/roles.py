@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise, product
 from statistics import fmean
 from typing import Any
@@ -26,6 +27,7 @@ ALIASES = {
     "start": "offset",
     "end": "",
     "seconds": "duration",
+    "split": "",
 }
 # Names that suggest a segment's times. Clips that are cut already have such columns too.
 _TIME = r"(seg_|segment_|time_|t_?)?({})(_?(time|at))?(_?(s|secs?|seconds|ms|samples?))?"
@@ -43,6 +45,7 @@ _FLEURS = ["sentence_id", "audio", "text", "normalized_text", "characters", "sam
 _SAMPLE = 500  # cells of a column, from all over the file
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """Return a column's name in lower case, with underscores between its words."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())

@@ -32,7 +32,7 @@ _COLON = re.compile(r"\s*([\w./-]+) ?:(?![/\\])(.*)")
 
 def _find_header(rows: list[Row], reading: Reading) -> int | None:
     """Return the index of the first row that names two known columns, one the audio or id."""
-    for index, (_, cells) in enumerate(rows[:20]):
+    for index, (_, cells) in enumerate(rows[:_SAMPLE]):
         named = reading.match([cell.strip('" ') for cell in cells])
         if (named.get("id") or named.get("audio")) and sum(map(bool, named.values())) > 1:
             return index
@@ -59,7 +59,12 @@ def _unquote(path: Path, separator: str, reading: Reading) -> Iterator[Row]:
     while True:
         first = reader.line_num + 1
         try:
-            yield first, next(reader)
+            row = next(reader)
+            if len(row) == 1 and re.match(r"[^|]*\||[^\s,;]+[,;]\S", row[0]):
+                # A spreadsheet took the whole line for one cell, and quoted it.
+                pipes = separator == "|"
+                row = row[0].split("|") if pipes else next(csv.reader(row, delimiter=separator))
+            yield first, row
         except StopIteration:
             return
         except csv.Error as error:
@@ -224,8 +229,9 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
         width = needed = len(names)
     if sample and sample[0][1][0] == "sep=" and not first:  # Excel's note of the separator
         del sample[0]
-    for line, row in sample[: max(first - 1, 0)]:  # a title is shorter than a row
-        if sum(map(bool, row)) >= width:
+    for line, row in sample[: max(first - 1, 0)]:
+        titled = sum(map(bool, row)) < min(width, 3)  # a title has fewer cells than a row
+        if not titled or any(re.search(EXTENSION, cell.strip()) for cell in row):
             reading.reject(path, line, "it stands above the header. Move it down, or remove it.")
     lines, cells, chunks = [], [], []
     for line, row in chain(sample[first:], rows):
@@ -248,7 +254,7 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
     while not names and len(values) > 2 and not pc.max(values[-1]).as_py():
         values.pop()
     names = names or _guess_names(path, values, reading)
-    known, columns = set(chain(*reading.match(names).values())), {}
+    known, columns = {"raw_text", *chain(*reading.match(names).values())}, {}
     for index, (name, column) in enumerate(zip(names, values)):
         if name in columns:
             raise DataError(f"{path} has two columns named {name!r}. Rename one.")
