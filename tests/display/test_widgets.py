@@ -120,6 +120,47 @@ def test_undo_leaves_what_others_have_decided_since(corpus, tmp_path):
     assert browser.explorer.review.decisions == {"a": {"text": "One."}}
 
 
+def decided(browser):
+    return {entry["id"]: entry["decision"] for entry in browser.ask(query={})["entries"]}
+
+
+def test_exploring_an_export_neither_cuts_it_again_nor_changes_the_original(corpus, tmp_path):
+    browser, cut = Browser(corpus[:2], tmp_path), {"start": 0.2, "end": 0.9}
+    browser.ask(key=0, change=cut | {"text": "Won."})
+    export = Browser(browser.explorer.reviewed().export(tmp_path / "out"), tmp_path)
+    assert decided(export) == {"a": {"text": "Won."}, "b": {}}
+    assert export.find(show="withheld") == ["a"] and "withheld" in export.front.menus["show"]
+    assert "not applied" in export.replies[-1]["entries"][0]["notes"][0]
+    assert export.replies[-1]["tally"] == "review.json: 0 kept, 0 rejected, 1 corrected"
+    export.ask(key=0, change={"start": 0.1, "end": 0.5, "text": None})
+    assert decided(export)["a"] == {"start": 0.1, "end": 0.5}
+    assert decided(browser)["a"] == cut | {"text": "Won."}
+
+
+def test_a_clip_under_a_correction_of_an_earlier_cut_waits_for_a_decision(corpus, tmp_path):
+    rows = {"audio": corpus[2]["audio"], "start": [0, 1], "end": [1, 2], "text": ["A,", "B."]}
+    whole = tk.Corpus(rows)[:1].with_columns(end=2, text="A, B.")
+    Browser(whole, tmp_path).ask(key=0, change={"text": "A, bee."})
+    browser = Browser(tk.Corpus(rows), tmp_path)
+    assert browser.find(show="withheld") == ["c-0.000", "c-1.000"]
+    assert browser.replies[-1]["tally"].endswith("0 corrected")
+    browser.ask(key=0, change={"verdict": "keep"})
+    kept = browser.ask(key=1, change={"verdict": "keep"})["number"]
+    assert browser.find(show="withheld") == []
+    browser.ask(key=1, undo=kept)
+    with pytest.warns(UserWarning, match="1 left out"):
+        assert browser.explorer.reviewed()["text"].tolist() == ["A,"]
+
+
+def test_clear_takes_back_what_a_script_decided_and_works_without_audio(corpus, tmp_path):
+    Path(corpus[1]["audio"]).unlink()
+    browser = Browser(corpus[:2], tmp_path)
+    for key, id in enumerate("ab"):
+        browser.explorer.review.reject(id)
+        browser.ask(key=key, change=dict.fromkeys(["verdict", "text", "start", "end"]))
+    assert decided(browser) == {"a": {}, "b": {}} and len(browser.explorer.reviewed()) == 2
+
+
 def test_a_segment_comes_with_its_surroundings_and_room_for_its_cut(tmp_path):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 80_000)
     soundfile.write(tmp_path / "talk.flac", noise, 8000)

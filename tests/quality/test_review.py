@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +16,8 @@ import ttskit as tk
 from tests.toys import tone_corpus
 from ttskit.quality.review import Review
 
-V1 = Path(__file__).parent.parent / "fixtures" / "v1" / "review.json"
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+V1 = FIXTURES / "v1" / "review.json"
 ROWS = {"id": ["a", "b", "007", "d", "e"], "text": ["1", "2", "3", "4", "5"]}
 
 
@@ -28,7 +31,7 @@ def test_a_file_of_format_1_opens():
     assert reviewed["text"].tolist() == ["1", "Un café, s’il vous plaît.", "Four.", "5"]
 
 
-def test_decisions_are_written_in_format_1(tmp_path):
+def test_the_last_word_on_each_part_stands(tmp_path):
     review = Review(tmp_path / "new folder" / "review.json")
     review.reject("a")
     review.keep("a")
@@ -38,7 +41,7 @@ def test_decisions_are_written_in_format_1(tmp_path):
     review.keep("d")
     review.reject("e")
     review.forget("e")
-    assert review.path.read_bytes() == V1.read_bytes()
+    assert review.decisions == Review(review.path).decisions == Review(V1).decisions
     assert repr(review) == "<Review: 2 kept, 1 rejected, 2 corrected>"
 
 
@@ -51,15 +54,20 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "not valid JSON.*line 1"),
+        ("", "line 1: not valid JSON"),
         (saved({"a": {"verdict": "keep"}})[:-5], "not valid JSON"),
         ('[{"id": "a"}]', "not a review file"),
         ('{"version": 1, "decisions": {}}', "not a review file"),
-        (saved({}, version=3), "format 3, and this ttskit reads formats 1 to 2"),
-        (saved({"a": {"start": 1}}, 2), "id 'a': start=1 and end=nan are no segment"),
-        (saved({"a": {"start": 2, "end": 1}}, 2), "id 'a'.*no segment"),
+        (saved({}, version=4), "format 4, and this ttskit reads formats 1 to 3"),
+        (saved({}, version=3), "not a review file"),
+        (saved([{"verdict": "keep"}], 3), "no valid id and clip"),
+        (saved([{"id": "a", "clip": {"hash": "1", "end": "2"}}], 3), "no valid id and clip"),
+        (saved([{"id": "a", "verdict": "kept"}], 3), "id 'a'.*'keep' or 'reject'"),
+        (saved([{"id": "a", "start": None, "clip": {"hash": "1"}}], 3), "id 'a'.*not a segment"),
+        (saved({"a": {"start": 1}}, 2), "id 'a': start=1 and end=nan are not a segment"),
+        (saved({"a": {"start": 2, "end": 1}}, 2), "id 'a'.*not a segment"),
         (saved({"a": {"start": "1,5", "end": "2"}}, 2), "id 'a'.*as numbers"),
-        (saved({"a": {"start": 0, "end": 10**400}}, 2), "id 'a'.*no segment"),
+        (saved({"a": {"start": 0, "end": 10**400}}, 2), "id 'a'.*not a segment"),
         (saved({"a": {"verdict": "rejected"}}), "id 'a'.*'keep' or 'reject'"),
         (saved({"a": {"txet": "One."}}), "id 'a'"),
         (saved({"a": "reject"}), "id 'a'"),
@@ -92,7 +100,7 @@ def test_reviewers_who_share_a_file_lose_nothing(tmp_path):
     reviews = [Review(tmp_path / "review.json") for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda i: reviews[i % 4].reject(str(i)), range(24)))
-    assert reviews[0].apply(tk.Corpus({"text": ["x"] * 25}))["id"].tolist() == ["24"]
+    assert reviews[0].apply(tk.Corpus({"id": range(25), "text": "x"}))["id"].tolist() == ["24"]
 
 
 def test_a_failed_write_keeps_the_old_decisions(tmp_path, monkeypatch):
@@ -160,17 +168,62 @@ def test_a_cut_moves_the_audio_and_drops_what_was_measured_on_the_old_one(tmp_pa
         tk.prepare(reviewed.with_columns(text="m"), durations="durations")
 
 
-def test_only_a_file_with_times_needs_format_2(tmp_path):
+def test_a_cut_that_is_no_segment_is_refused(tmp_path):
     review = Review(tmp_path / "review.json")
     review.keep("a")
     review.cut("b", 0.5, 2)
     decisions = {"a": {"verdict": "keep"}, "b": {"start": 0.5, "end": 2}}
-    assert json.loads(review.path.read_bytes()) == json.loads(saved(decisions, 2))
     for start, end in (2, 2), (-1, 2), (0, np.inf), (None, None), ("0", "1"):
-        with pytest.raises(tk.DataError, match="id 'b'.*no segment"):
+        with pytest.raises(tk.DataError, match="id 'b'.*not a segment"):
             review.cut("b", start, end)
-    review.forget("b")
-    assert json.loads(review.path.read_bytes()) == json.loads(saved({"a": {"verdict": "keep"}}))
+    assert Review(review.path).decisions == decisions
+
+
+def test_a_decision_adds_one_line_and_reads_nothing(tmp_path, monkeypatch):
+    """This is why the time for n decisions grows as n, and not as its square."""
+    review = Review(tmp_path / "review.json")
+    review.reject("0")
+    with monkeypatch.context() as patch:
+        patch.delattr("json.loads")
+        patch.delattr("os.replace")
+        for n in range(1, 30):
+            review.reject(str(n))
+    lines = json.loads(review.path.read_bytes())["decisions"]
+    assert lines == [{"id": str(n), "verdict": "reject"} for n in range(30)]
+
+
+def test_an_edit_by_hand_between_two_decisions_is_kept(tmp_path):
+    review = Review(tmp_path / "review.json")
+    review.reject("a")
+    review.path.write_text(saved([{"id": "a", "verdict": "keep"}], 3), encoding="utf-8-sig")
+    review.reject("b")
+    assert Review(review.path).decisions == {"a": {"verdict": "keep"}, "b": {"verdict": "reject"}}
+
+
+@pytest.mark.parametrize("old", [V1, FIXTURES / "v2/review.json"], ids=["1", "2"])
+def test_an_old_file_loses_nothing_when_it_is_upgraded(tmp_path, old):
+    decisions = json.loads(old.read_bytes())["decisions"]
+    review = Review(shutil.copy(old, tmp_path))
+    corpus = tone_corpus(tmp_path, 2).with_columns(id=["a", "e"])
+    first = list(review.apply(corpus))
+    assert json.loads(review.path.read_bytes())["version"] == 3
+    assert Review(review.path).decisions == decisions
+    assert list(Review(review.path).apply(corpus)) == first
+
+
+def test_a_file_of_format_3_opens_and_finds_its_clips_under_other_ids(tmp_path):
+    """Its clips are the seconds of talk.wav, which holds 4 s of a ramp."""
+    with wave.open(str(tmp_path / "talk.wav"), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(np.arange(32_000, dtype="<i2").tobytes())
+    rows = {"id": list("wxyz"), "audio": tmp_path / "talk.wav", "text": "Hm."}
+    corpus = tk.Corpus(rows | {"start": [0, 1, 2, 3], "end": [1, 2, 3, 4]})
+    reviewed = Review(shutil.copy(FIXTURES / "v3/review.json", tmp_path)).apply(corpus)
+    assert [(row["id"], row["text"], row["start"], row["end"]) for row in reviewed] == [
+        ("w", "Un café.", 0.25, 1.5),
+        ("y", "Hm.", 2, 3),
+        ("z", "By id.", 3, 4),
+    ]
 
 
 @pytest.mark.slow
@@ -183,14 +236,16 @@ def test_a_script_needs_no_widgets():
     subprocess.run([sys.executable, "-c", script, V1], check=True)
 
 
-WORDS = st.sampled_from(["a", "b", "verdict", "text", "keep", "reject", "start", "end"])
+WORDS = st.sampled_from(
+    ["a", "b", "verdict", "text", "keep", "reject", "start", "end", "id", "clip"]
+)
 WORDS |= st.text(max_size=3)
 VALUES = st.recursive(
     st.none() | st.floats() | WORDS, lambda x: st.lists(x) | st.dictionaries(WORDS, x), max_leaves=6
 )
 
 
-@given(st.binary() | st.builds(saved, VALUES, st.integers(1, 2) | VALUES).map(str.encode))
+@given(st.binary() | st.builds(saved, VALUES, st.integers(1, 3) | VALUES).map(str.encode))
 def test_any_file_gives_a_corpus_or_a_data_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     path.write_bytes(content)

@@ -19,8 +19,9 @@ from ttskit.corpus.table import place
 from ttskit.errors import DataError
 from ttskit.files import read_lines
 from ttskit.parallel import map_ahead, thread_pool
+from ttskit.quality.following import Decision, Outcome
 from ttskit.quality.report import Report
-from ttskit.quality.review import Decision, as_corpus, findings_by_id
+from ttskit.quality.review import as_corpus, findings_by_id
 
 _STATES: dict[str, Callable[[Decision], bool]] = {
     "undecided": lambda decision: "verdict" not in decision,
@@ -75,22 +76,21 @@ class Catalogue:
         self._names = list(dict.fromkeys(["seconds", "pace", *self._measures]))
         self._start, self._unread = start, np.isnan(self._measures["seconds"])
 
-    def menus(self) -> dict[str, list[str]]:
+    def menus(self, outcome: Outcome) -> dict[str, list[str]]:
         """Return the choices for each menu of a `Query`."""
         kinds = {f.kind for found in self._findings.values() for f in found}
         kinds |= {stray.kind for stray in self.strays}
+        states = [*_STATES, *["withheld"] * bool(outcome.withheld)]
         return {
-            "show": [*_STATES, *["with findings"] * bool(kinds), *sorted(kinds)],
+            "show": [*states, *["with findings"] * bool(kinds), *sorted(kinds)],
             "speaker": sorted(set(self.corpus["speaker"]) - {""}),
             "sort": self._names,
         }
 
-    def find(
-        self, query: Query, decisions: Mapping[str, Decision], tell: Callable[[str], None]
-    ) -> np.ndarray:
+    def find(self, query: Query, outcome: Outcome, tell: Callable[[str], None]) -> np.ndarray:
         """Return the keys that match, in order. `tell` gets progress messages."""
         words, limits = self._parse(query.search)
-        wanted = np.ones(len(self.ids), bool)
+        wanted, decisions = np.ones(len(self.ids), bool), outcome.decisions
         if words:
             found = (
                 pc.match_substring(self._table[c], words, ignore_case=True) for c in ("id", "text")
@@ -101,6 +101,8 @@ class Catalogue:
             wanted &= pc.equal(self._table["speaker"], query.speaker).to_numpy()
         if query.show in _STATES:
             wanted &= self._where(lambda id: _STATES[query.show](decisions.get(id, {})))
+        elif query.show == "withheld":
+            wanted &= self._where(outcome.withheld.__contains__)
         elif query.show:
             wanted &= self._where(lambda id: _shows(query, self._findings.get(id, ())))
         rows = np.flatnonzero(wanted)
@@ -168,11 +170,9 @@ class Catalogue:
                 if done % 500 == 0:
                     tell(f"Reading lengths: {done:,} of {len(rows):,}")
 
-    def describe(
-        self, keys: np.ndarray, sort: str, decisions: Mapping[str, Decision]
-    ) -> list[dict]:
+    def describe(self, keys: np.ndarray, sort: str, outcome: Outcome) -> list[dict]:
         """Return entries as the browser lists them. A stray has no `decision`."""
-        rows = keys[keys < len(self.ids)]
+        rows, decisions = keys[keys < len(self.ids)], outcome.decisions
         names = [name for name in _BESIDE_A_CLIP if name in self._measures] + [sort] * bool(sort)
         columns = {name: self._values(name, rows, decisions, lambda _: None) for name in names}
         entries = self._table.select(["id", "text", "speaker"]).take(rows).to_pylist()
@@ -184,6 +184,8 @@ class Catalogue:
                 "notes": [f"{f.severity}, {f.kind}: {f.message}" for f in found],
                 "values": {n: _round(v[i]) for n, v in columns.items() if not np.isnan(v[i])},
             }
+            if cause := outcome.withheld.get(entry["id"]):
+                entry["notes"].append(f"withheld: {cause}")
         for key in keys[keys >= len(self.ids)].tolist():
             stray = self.strays[key - len(self.ids)]
             entry = {"key": key, "id": _name(stray), "text": stray.kind, "speaker": ""}

@@ -17,7 +17,7 @@ from ttskit.display import plots
 from ttskit.display.plots import _frame_width
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig, log_mel, resolve_mel
-from ttskit.quality.review import Decision
+from ttskit.quality.following import Decision
 
 _AROUND = 2  # seconds of the recording on each side of a segment
 _LONGEST = 300  # seconds sent to the browser

@@ -20,7 +20,9 @@ from ttskit.display.catalogue import Catalogue, Query, offending_line
 from ttskit.display.outputs import Still, png
 from ttskit.errors import DataError
 from ttskit.files import StrPath, read_text
-from ttskit.quality.review import Decision, Review, amend, apply_decisions, tally
+from ttskit.quality.following import Decision, Follower, Outcome
+from ttskit.quality.report import Report
+from ttskit.quality.review import Review, amend, apply_outcome, follow, tally
 
 _HERE = Path(__file__).parent
 _PAGE = 100  # entries in the list at once; the browser never gets more
@@ -51,18 +53,22 @@ class Explorer(Still):
 
     def __init__(self, data: Any, review: Review) -> None:
         self.review, self._data, self._catalogue = review, data, Catalogue(data)
+        self._follower = Follower(self._catalogue.corpus)
+        if isinstance(data, Report):  # its hashes are cached, and tell which clips are repeated
+            self._follower.identify()
+        self._outcome = follow(review, self._follower)
         # By view, since one explorer may be shown twice. A list stays as it is until the next
         # query, so that a clip does not vanish from "undecided" under the reviewer's hands.
         self._lists: dict[str, tuple[Query, np.ndarray]] = {}
         self._undo: dict[str, dict[int, tuple[Decision, Decision]]] = defaultdict(dict)
-        self._front = _Front(menus=self._catalogue.menus())
+        self._front = _Front(menus=self._catalogue.menus(self._outcome))
         self._front.on_msg(lambda _, request, buffers: self._answer(request))
         super().__init__(ipywidgets.VBox([self._front]), ipywidgets.Image(value=self._draw()))
 
     def reviewed(self) -> Corpus:
         """Return the corpus with the decisions applied, as `Review.apply` does."""
         saved = self.review.path.exists()
-        return self.review.apply(self._data) if saved else apply_decisions({}, self._data)
+        return self.review.apply(self._data) if saved else apply_outcome(Outcome(), self._data)
 
     def _answer(self, request: dict[str, Any]) -> None:
         """Reply to every request, with its error if need be, which Jupyter would hide."""
@@ -80,44 +86,46 @@ class Explorer(Still):
 
     def _act(self, request: dict[str, Any]) -> None:
         view, undo = request["view"], self._undo[request["view"]]
-        self.review.decisions = Review(self.review.path).decisions  # others may write there too
+        self._outcome = follow(self.review, self._follower)  # others may write there too
         if "query" in request:
             query = Query(**request["query"])
             keys = self._catalogue.find(
                 query,
-                self.review.decisions,
+                self._outcome,
                 lambda progress: self._front.send({"view": view, "progress": progress}),
             )
             self._lists[view] = query, keys
-        elif "undo" in request:
+        elif "key" in request:
             id = self._catalogue.ids[request["key"]]
-            done, back = undo.pop(request["undo"], ({}, {}))
-            now = self.review.decisions.get(id, {})
-            if any(now.get(part) != value for part, value in done.items()):
-                raise DataError("Something else has changed this decision since.")
-            amend(self.review, id, back)
-        elif "change" in request:
-            id, change = self._catalogue.ids[request["key"]], request["change"]
-            undo[request["number"]] = change, amend(self.review, id, change)
+            now = self._outcome.decisions.get(id, {})
+            if "undo" in request:
+                done, change = undo.pop(request["undo"], ({}, {}))
+                if any(now.get(part) != value for part, value in done.items()):
+                    raise DataError("Something else has changed this decision since.")
+            else:
+                change = request["change"]
+                undo[request["number"]] = change, {part: now.get(part) for part in change}
+            amend(self.review, self._follower.subject(id), change)
+            self._outcome = follow(self.review, self._follower)
 
     def _page(self, request: dict[str, Any]) -> dict[str, Any]:
         query, keys = self._lists.get(request["view"], (Query(), np.arange(0)))
         first = max(min(request["around"] - _PAGE // 2, len(keys) - _PAGE), 0)
-        describe, decisions = self._catalogue.describe, self.review.decisions
+        describe, outcome = self._catalogue.describe, self._outcome
         decided = np.array([request["key"]] if "key" in request else [], int)
         return {
             "first": first,
             "count": len(keys),
-            "entries": describe(keys[first : first + _PAGE], query.sort, decisions),
-            "decided": describe(decided, "", decisions),  # it may have left the page
-            "tally": f"{self.review.path.name}: {tally(decisions)}",
+            "entries": describe(keys[first : first + _PAGE], query.sort, outcome),
+            "decided": describe(decided, "", outcome),  # it may have left the page
+            "tally": f"{self.review.path.name}: {tally(outcome.decisions)}",
         }
 
     def _load(self, key: int) -> clips.View:
         corpus, recipe = self._catalogue.corpus, getattr(self._data, "recipe", None)
         if key < len(corpus):
             item = corpus[key] | ({} if recipe is None else self._data[key])
-            return clips.load(item, recipe or {}, self.review.decisions.get(item["id"], {}))
+            return clips.load(item, recipe or {}, self._outcome.decisions.get(item["id"], {}))
         stray = self._catalogue.strays[key - len(corpus)]
         if stray.start is None:
             return clips.View(line=offending_line(stray))

@@ -1,23 +1,33 @@
 """A reviewer's decisions, and the file that keeps them. Nothing here needs a notebook."""
 
 import json
+import os
 import re
+import warnings
+from contextlib import suppress
+from itertools import starmap
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from ttskit import files
 from ttskit.corpus import Corpus
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError
-from ttskit.files import UTF8, StrPath, local_path, lock_beside, read_text, write_atomic
+from ttskit.files import StrPath, local_path, lock_beside, stamp_of, write_atomic
+from ttskit.quality.following import PARTS, Decision, Follower, Outcome, Subject, merge
 from ttskit.quality.report import Finding, Report
+from ttskit.summaries import counted
 
-Decision = dict[str, Any]
+Entry = tuple[Subject, Decision]  # a line of the file: a clip, and a change to its decision
 
-PARTS = ("verdict", "text", "start", "end")  # of a decision
-_FORMAT, _VERSION = "ttskit review", 2  # version 2 adds `start` and `end`
+_FORMAT, _VERSION = "ttskit review", 3  # version 2 added cuts, and version 3 each decision's clip
+_HEAD = f'{{"format": "{_FORMAT}", "version": {_VERSION}, "decisions": [\n'.encode()
+_TAIL = b"\n]}\n"
+_CLIP_TYPES = (str, str | None, int | float, int | float | None, str, bool)  # of a Subject
+_VERDICTS = ("keep", "reject")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
 # The errors of an audit that a new text, or a new start and end, can fix.
 _FIXES = {
@@ -29,7 +39,9 @@ _FIXES = {
 class Review:
     """Decisions on clips. Each is saved in the JSON file at `path` before its call returns.
 
-    `decisions` maps an id to any of `"verdict"` ("keep" or "reject"), `"text"`, `"start"`, `"end"`.
+    A decision is given by id. `apply` then ties it to that row's audio and text, so that it cannot
+    land on another clip later. `decisions` maps an id to any of `"verdict"` ("keep" or "reject"),
+    `"text"`, `"start"` and `"end"`.
 
     >>> corpus = Corpus({"id": ["a", "b"], "text": ["Won.", "(cough)"]})
     >>> review = Review("review.json")
@@ -41,19 +53,22 @@ class Review:
 
     def __init__(self, path: StrPath) -> None:
         self.path = local_path(path).resolve()
-        self.decisions = self._read()
+        self.decisions: dict[str, Decision] = {}
+        self._records: dict[Subject, Decision] = {}  # the most recently changed comes last
+        self._written: object = None  # the file's stamp after this object's last write
+        self._refresh()
 
     def keep(self, id: str) -> None:
         """Keep a clip, even if an audit found an error in it."""
-        self._save(id, {"verdict": "keep"})
+        self._decide(Subject(id), {"verdict": "keep"})
 
     def reject(self, id: str) -> None:
         """Leave a clip out."""
-        self._save(id, {"verdict": "reject"})
+        self._decide(Subject(id), {"verdict": "reject"})
 
     def correct(self, id: str, text: str) -> None:
         """Replace a clip's transcript."""
-        self._save(id, {"text": text})
+        self._decide(Subject(id), {"text": text})
 
     def cut(self, id: str, start: float, end: float) -> None:
         """Move a clip's start and end, in seconds from the start of its recording.
@@ -63,32 +78,90 @@ class Review:
         >>> review.apply(Corpus({"audio": ["a.wav"]}))["seconds"]
         array([1.5])
         """
-        times = {"start": start, "end": end}
-        self._save(id, {k: float(v) if isinstance(v, Real) else repr(v) for k, v in times.items()})
+        start, end = (float(time) if isinstance(time, Real) else np.nan for time in (start, end))
+        self._decide(Subject(id), {"start": start, "end": end})
 
     def forget(self, id: str) -> None:
-        """Take back a clip's verdict, correction and cut."""
-        self._save(id, {}, drop=PARTS)
+        """Take back every decision that was made under this id."""
+        with lock_beside(self.path):
+            self._refresh()
+            self._write([(old, made) for old, made in self._records.items() if old.id != id])
 
-    def apply(self, data: Any) -> Corpus:
+    def apply(self, data: Selectable | Report) -> Corpus:
         """Return the rows of a corpus, store or report, corrected and without the rejected ones.
 
         A report's rows with errors are left out too, unless they were kept or their errors were
-        fixed: a text error by a correction, a time error by a cut.
+        fixed: a text error by a correction, a time error by a cut. A warning names the decisions
+        that are withheld because they were made on other audio.
         """
         if not self.path.exists():
             raise DataError(f"{self.path} does not exist. Check the path, or review a clip first.")
-        self.decisions = self._read()
-        return apply_decisions(self.decisions, data)
+        follower = Follower(as_corpus(data))
+        self._refresh()
+        if ids := [old.id for old in self._records if old.hash is None and old.id in follower.ids]:
+            follower.identify()  # all of them, to know which clips are repeated
+            if clips := [clip for clip in map(follower.subject, ids) if clip.hash]:
+                with suppress(OSError), lock_beside(self.path):  # a read-only file still applies
+                    self._tie(clips)
+        outcome = follower.follow(self._records)
+        if outcome.withheld:
+            id, cause = min(outcome.withheld.items(), key=lambda it: it[0] not in outcome.blocked)
+            warnings.warn(
+                f"{self.path.name}: decisions made on other audio are withheld from "
+                f"{counted(len(outcome.withheld), 'row')} ({len(outcome.blocked):,} left out). "
+                f"tk.explore lists the rows as 'withheld'. For example, {id!r}: {cause}",
+                stacklevel=2,
+            )
+        return apply_outcome(outcome, data)
 
-    def _read(self) -> dict[str, Decision]:
+    def _decide(self, clip: Subject, change: Decision) -> None:
+        """Save a change. It is appended if this object wrote the file last, which is quick."""
+        self._check(clip, change)
+        with lock_beside(self.path):
+            self._refresh()  # under the lock, so that another notebook's decisions are kept
+            if clip.hash and Subject(clip.id) in self._records:
+                self._tie([clip])
+            if self._records and self._written:
+                _append(self.path, _to_line(clip, change))
+                self._written = stamp_of(self.path)
+                self._add(clip, change)
+            else:
+                self._write([*self._records.items(), (clip, change)])
+
+    def _tie(self, clips: list[Subject]) -> None:
+        """Tie the decisions that were given by id alone to these clips."""
+        self._refresh()
+        tied = {Subject(clip.id): clip for clip in clips}
+        self._write([(tied.get(old, old), made) for old, made in self._records.items()])
+
+    def _write(self, entries: list[Entry]) -> None:
+        write_atomic(self.path, _HEAD, b",\n".join(starmap(_to_line, entries)), _TAIL)
+        self._load(entries, stamp_of(self.path))
+
+    def _refresh(self) -> None:
+        """Read the file again, unless this object was the last to write it."""
         if not self.path.exists():
-            return {}
-        text = read_text(self.path, encoding=UTF8)
-        try:
-            saved = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{self.path} is not valid JSON ({error}). Correct it.") from error
+            self._load([])
+        elif (stamp := stamp_of(self.path)) != self._written:
+            try:
+                self._load(self._read())
+            except DataError:
+                if stamp == stamp_of(self.path):
+                    raise
+                self._refresh()  # another process was adding to it
+
+    def _load(self, entries: list[Entry], written: object = None) -> None:
+        self._records, self.decisions, self._written = {}, {}, written
+        for clip, change in entries:
+            self._add(clip, change)
+
+    def _add(self, clip: Subject, change: Decision) -> None:
+        self._records[clip] = self._records.pop(clip, {}) | change
+        if decision := merge(self.decisions.pop(clip.id, {}), change):
+            self.decisions[clip.id] = decision
+
+    def _read(self) -> list[Entry]:
+        saved = files.parse_json(files.read_text(self.path, encoding=files.UTF8), self.path)
         saved = saved if isinstance(saved, dict) else {}
         version: Any = saved.get("version")
         ours = saved.get("format") == _FORMAT and isinstance(version, int)
@@ -97,101 +170,108 @@ class Review:
                 f"{self.path} has review format {version!r}, and this ttskit reads formats "
                 f"1 to {_VERSION}. Upgrade ttskit."
             )
-        if not ours or not isinstance(saved.get("decisions"), dict):
+        if not ours or not isinstance(saved.get("decisions"), dict if version < 3 else list):
             raise DataError(
                 f'{self.path} is not a review file, which holds "format": "{_FORMAT}", a '
                 '"version" and "decisions". Correct it, or give the review another path.'
             )
-        for id, decision in saved["decisions"].items():
-            self._check(id, decision)
-        return saved["decisions"]
+        if version < 3:
+            entries = [(Subject(id), change) for id, change in saved["decisions"].items()]
+        else:
+            entries = [self._from_line(line) for line in saved["decisions"]]
+        for clip, change in entries:
+            self._check(clip, change)
+        return entries
 
-    def _check(self, id: str, decision: Any) -> None:
-        valid: Decision = {"verdict": "keep", "text": "."}  # stands in for the absent parts
-        full = valid | decision if isinstance(decision, dict) else {}
-        text = full.get("text")
-        known = full.keys() <= set(PARTS) and full.get("verdict") in ("keep", "reject")
-        strings = all(isinstance(s, str) and not _SURROGATE.search(s) for s in (id, text))
-        if not (known and strings and str(text).strip()):
+    def _from_line(self, line: Any) -> Entry:
+        with suppress(TypeError, KeyError):
+            clip = Subject(line["id"], **line.get("clip", {}))
+            if all(map(isinstance, clip, _CLIP_TYPES)):
+                return clip, {part: line[part] for part in line if part not in ("id", "clip")}
+        raise DataError(f"{self.path}: {line!r} has no valid id and clip. Correct or remove it.")
+
+    def _check(self, clip: Subject, change: Any) -> None:
+        known = isinstance(change, dict) and change.keys() <= set(PARTS)
+        given = change if known else {}
+        if clip.hash is not None:  # only the explorer takes parts back
+            given = merge(given)
+        text = given.get("text", ".")
+        strings = all(isinstance(s, str) and not _SURROGATE.search(s) for s in (clip.id, text))
+        if not (known and strings and text.strip() and given.get("verdict", "keep") in _VERDICTS):
             raise DataError(
-                f"{self.path}, id {id!r}: {decision!r} is not a decision. Under an id that is a "
+                f"{self.path}, id {clip.id!r}: {change!r} is not a decision. Under an id that is a "
                 "string, give any of a verdict ('keep' or 'reject'), a text that is not blank, "
                 "and a start with an end."
             )
-        if "start" in full or "end" in full:
-            start, end = full.get("start", np.nan), full.get("end", np.nan)
-            if not ({type(start), type(end)} <= {int, float} and 0 <= start < end < 1e9):
+        if "start" in change or "end" in change:
+            start, end = change.get("start", np.nan), change.get("end", np.nan)
+            numbers = {type(start), type(end)} <= {int, float}
+            if (start, end) != (None, None) and not (numbers and 0 <= start < end < 1e9):
                 raise DataError(
-                    f"{self.path}, id {id!r}: start={start} and end={end} are no segment. Give "
-                    "both as numbers, in seconds into the recording, with the end after the start."
+                    f"{self.path}, id {clip.id!r}: start={start} and end={end} are not a segment. "
+                    "Give both as numbers, in seconds into the recording, with the end last."
                 )
-
-    def _save(self, id: str, change: Decision, drop: tuple[str, ...] = ()) -> Decision:
-        """Set some parts of a decision and drop others. Return the decision as it was."""
-        self._check(id, change)
-        # Reading again under the lock keeps what another notebook has saved meanwhile.
-        with lock_beside(self.path):
-            decisions = self._read()
-            old = decisions.pop(id, {})
-            if new := {part: value for part, value in (old | change).items() if part not in drop}:
-                decisions[id] = new
-            # A file without times stays in version 1, which every release reads.
-            version = _VERSION if any("start" in each for each in decisions.values()) else 1
-            saved = {"format": _FORMAT, "version": version, "decisions": decisions}
-            text = json.dumps(saved, ensure_ascii=False, indent=1)
-            write_atomic(self.path, f"{text}\n".encode())
-        self.decisions = decisions
-        return old
 
     def __repr__(self) -> str:
         return f"<Review: {tally(self.decisions)}>"
 
 
-def amend(review: Review, id: str, change: Decision) -> Decision:
-    """Set parts of a decision in one write, and return the change that takes this back.
-
-    A part that is None is dropped.
-    """
-    drop = tuple(part for part, value in change.items() if value is None)
-    old = review._save(id, {k: v for k, v in change.items() if k not in drop}, drop)
-    return {part: old.get(part) for part in change}
+def _to_line(clip: Subject, change: Decision) -> bytes:
+    about = clip._asdict()
+    line = {"id": about.pop("id"), **change} | ({} if clip.hash is None else {"clip": about})
+    return json.dumps(line, ensure_ascii=False).encode()
 
 
-def apply_decisions(decisions: dict[str, Decision], data: Any) -> Corpus:
+def _append(path: Path, line: bytes) -> None:
+    """Add a decision to a file that `_write` made, in a time that does not grow with the file."""
+    with open(path, "r+b") as file:
+        end = file.seek(0, os.SEEK_END)
+        # Spaces first claim the room, so that a full disk or a crash leaves valid JSON.
+        for at, data in (end, b" " * (len(line) + 2)), (end - len(_TAIL), b",\n" + line + _TAIL):
+            file.seek(at)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def follow(review: Review, follower: Follower) -> Outcome:
+    """Return what a review's file now means for the follower's corpus."""
+    review._refresh()
+    return follower.follow(review._records)
+
+
+def amend(review: Review, clip: Subject, change: Decision) -> None:
+    """Set parts of the decision on a clip, in one write. A part that is None is taken back."""
+    review._decide(clip, change)
+
+
+def apply_outcome(outcome: Outcome, data: Selectable | Report) -> Corpus:
     corpus, findings = as_corpus(data), findings_by_id(data)
     usable = set((data.clean if isinstance(data, Report) else corpus)["id"])
-    texts, kept, cuts = corpus["text"], np.zeros(len(corpus), bool), {}
+    texts, start, end = corpus["text"], corpus["start"], corpus["end"]
+    kept, cut = np.zeros((2, len(corpus)), bool)
     for row, id in enumerate(corpus["id"]):
-        decision = decisions.get(id, {})
+        decision = outcome.decisions.get(id, {})
         texts[row] = decision.get("text", texts[row])
         if "start" in decision:
-            cuts[row] = decision["start"], decision["end"]
+            start[row], end[row], cut[row] = decision["start"], decision["end"], True
         errors = {f.kind for f in findings.get(id, ()) if f.severity == "error"}
         fixed = errors and errors <= {kind for part in decision for kind in _FIXES.get(part, ())}
-        kept[row] = decision.get("verdict", "keep" if id in usable or fixed else "") == "keep"
-    return (_move(corpus, cuts) if cuts else corpus).with_columns(text=texts)[kept]
+        verdict = decision.get("verdict", "keep" if id in usable or fixed else "")
+        kept[row] = verdict == "keep" and id not in outcome.blocked
+    times = {"start": start, "end": end} if cut.any() else {}
+    if times and "seconds" in corpus.columns:
+        times["seconds"] = np.where(cut, end - start, corpus.to_arrow()["seconds"].to_numpy())
+    return corpus.with_columns(text=texts, **times)[kept]  # which empties what was derived
 
 
-def _move(corpus: Corpus, cuts: dict[int, tuple[float, float]]) -> Corpus:
-    """Give rows a new start and end, and no value that was measured between the old ones."""
-    start, end, moved = corpus["start"], corpus["end"], np.zeros(len(corpus), bool)
-    for row, times in cuts.items():
-        start[row], end[row], moved[row] = *times, True
-    table, columns = corpus.to_arrow(), {"start": start, "end": end}
-    if "seconds" in corpus.columns:
-        columns["seconds"] = np.where(moved, end - start, table["seconds"].to_numpy())
-    for name in {"mismatch", "durations"} & set(corpus.columns):
-        columns[name] = table[name].take(pa.array(np.arange(len(corpus)), mask=moved))
-    return corpus.with_columns(**columns)
-
-
-def findings_by_id(data: Any) -> dict[str, list[Finding]]:
+def findings_by_id(data: Selectable | Report) -> dict[str, list[Finding]]:
     """Return a report's findings on its rows. A line that was not read may share a row's id."""
     found: dict[str, list[Finding]] = {}
     if isinstance(data, Report):
         unread = {lost.kind for lost in data.corpus.skipped if lost.start is None}
         for finding in data.findings:
-            if finding.kind not in unread and finding.kind != "unlisted audio":
+            if finding.kind not in unread and finding.id:
                 found.setdefault(finding.id, []).append(finding)
     return found
 
@@ -204,7 +284,7 @@ def tally(decisions: dict[str, Decision]) -> str:
     return f"{counts}, {cut:,} cut" if cut else counts
 
 
-def as_corpus(data: Any) -> Corpus:
+def as_corpus(data: Selectable | Report) -> Corpus:
     """Return the rows behind a corpus, a report or a store."""
     if isinstance(data, Corpus | Report):
         return data.corpus if isinstance(data, Report) else data
