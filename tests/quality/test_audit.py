@@ -129,6 +129,18 @@ def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
     assert len(report.clean) == 5
 
 
+@pytest.mark.parametrize(
+    ("kind", "rate", "channels"), [("low rate", 8000, 1), ("channels", 16_000, 2)]
+)
+def test_a_fault_of_the_whole_corpus_is_one_finding(folder, kind, rate, channels):
+    for i, path in enumerate(sorted(folder.glob("wavs/*"))):
+        sf.write(path, np.tile(voice(1, 100 + i, rate)[:, None], channels), rate)
+    report = tk.audit(folder)
+    (finding,) = report.findings
+    assert (finding.id, finding.kind, finding.file) == ("", kind, str(folder / "metadata.csv"))
+    assert finding.message.startswith("5 of 5 clips") and len(report.clean) == 5
+
+
 @pytest.mark.parametrize("hertz", [60, 440])
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
@@ -142,6 +154,7 @@ def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
     [
         ("It was in 1984.", "characters", ["digits"]),
         ("It was in 1984.", "english", []),
+        pytest.param("It was in 1984.", "phonemes", ["digits"], marks=pytest.mark.slow),
         ("这是在1984年的一个很长的句子", "bytes", ["digits"]),
         ("zhe4 shi4 ma3 ma5", "characters", []),
         ("“Yes,” she said then.", "english", []),
@@ -219,6 +232,28 @@ def test_a_function_checks_transcripts_and_the_worst_comes_first(folder):
     assert report.measures["mismatch"][0] == 0
 
 
+def test_a_recogniser_does_not_vouch_for_its_own_text(folder):
+    def hear(_):
+        return "This is the clip."
+
+    def other(_):
+        return "This is the clip."
+
+    corpus = tk.read_corpus(folder)[:2].with_columns(text=["", "This is the clip."])
+    corpus = tk.transcribe(corpus, hear)
+    np.testing.assert_equal(tk.audit(corpus, asr=hear).measures["mismatch"], [np.nan, 0])
+    assert tk.audit(corpus, asr=other).measures["mismatch"].tolist() == [0, 0]
+
+
+def test_a_row_that_the_recogniser_refuses_keeps_its_other_measures(folder):
+    def refuse(_):
+        raise tk.DataError("It lacks this language.")
+
+    report = tk.audit(folder, asr=refuse, align=True)
+    assert found(report) == {("", "not transcribed")} and len(report.clean) == 5
+    assert np.isfinite(report.measures["misfit"]).all()
+
+
 @pytest.mark.parametrize(
     ("text", "heard"), [("abcdefghi", "abcdefghijklm"), ("abcdefghijklm", "abcdefghi")]
 )
@@ -249,8 +284,9 @@ def test_uncut_recordings_point_to_segment_even_if_all_are_long(tmp_path, count)
     for i, path in enumerate(paths):
         sf.write(path, voice(31 + i, rate=8000), 8000)
     report = tk.audit(tk.Corpus({"audio": paths, "text": list("abc")[:count]}))
-    assert found(report) == {(str(i), "length") for i in range(count)}
-    assert all("tk.segment" in finding.message for finding in report.findings)
+    long = [finding for finding in report.findings if finding.kind == "length"]
+    assert {finding.id for finding in long} == {str(i) for i in range(count)}
+    assert all("tk.segment" in finding.message for finding in long)
 
 
 def test_a_stretch_that_was_left_out_of_a_recording_is_no_finding(folder):

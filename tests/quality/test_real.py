@@ -160,6 +160,12 @@ def test_other_real_corpora_have_no_errors_and_no_doubted_text(data, name):
     assert {f.kind for f in report.findings} <= {"long silence", "upsampled", "loudness"}
 
 
+def test_common_voices_narrow_band_is_one_finding(data):
+    report = tk.audit(data / "common_voice/en")
+    (finding,) = [finding for finding in report.findings if finding.kind == "upsampled"]
+    assert finding.id == "" and finding.message.startswith("8 of 8 clips")
+
+
 def test_nemos_wrong_durations_are_findings(data):
     report = tk.audit(data / "nemo/tests/data/asr/an4_val.json", root=data / "nemo")
     wrong = [f.line for f in report.findings if f.kind == "declared duration"]

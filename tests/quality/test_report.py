@@ -55,8 +55,8 @@ def test_the_page_says_what_was_checked_and_its_counts_add_up(damaged):
     text = words(report.to_html())
     assert f"Audit of {damaged.name} Folder: {damaged} " in text
     assert "Read from: metadata.csv Settings: mel vocos, text bytes, encoding utf-8" in text
-    assert "18 in all = 13 unusable + 5 usable with warnings + 0 with no finding" in text
-    assert "1 usable with warnings + 4 with no" in words(tk.audit(damaged).to_html())
+    assert "18 in all = 13 unusable + 1 usable with warnings + 4 with no finding" in text
+    assert "low rate (1)" in text and "5 of 5 clips" in text
     assert repr(tk.audit(damaged)) == "<Report: 18 rows, 13 errors, 13 warnings, 5 usable>"
     twice = tk.audit(tk.Corpus({"audio": [damaged / "x.wav"], "text": [""]}))
     assert repr(twice) == "<Report: 1 row, 2 errors, 0 warnings, 0 usable, 1 unusable>"

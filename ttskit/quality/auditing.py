@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from ttskit.quality.measuring import Fault, measure_corpus
 from ttskit.quality.report import Finding, Report
 from ttskit.text import tokenizer
 from ttskit.text.spelling import letters
+
+# Warnings that come from how a corpus was recorded or stored, and so may hit nearly every clip.
+_CORPUS_WIDE = ("upsampled", "low rate", "channels", "streamed header", "not transcribed")
 
 
 def audit(
@@ -68,6 +72,7 @@ def audit(
         message = lost.message.removeprefix(f"{place(lost.file, lost.line, lost.id)}: ")
         findings.append(_finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
     findings += _locate(corpus, faults, reading.get("encoding"))
+    findings = _merge_corpus_wide(findings, int(np.isfinite(measures["seconds"]).sum()))
     findings += _find_unlisted(corpus)
     findings.sort(key=lambda finding: finding.severity)
     usable = np.ones(len(corpus), bool)
@@ -104,6 +109,17 @@ def _locate(corpus: Corpus, faults: list[Fault], encoding: str | None) -> Iterat
             path, lines = find_entries(Path(file), edit, encoding)
             file, line = str(path), lines.get(line)
         yield _finding(ids[row], kind, severity, file, line, message)
+
+
+def _merge_corpus_wide(findings: list[Finding], clips: int) -> list[Finding]:
+    """Replace a warning that most clips have by one finding for the corpus."""
+    for kind in _CORPUS_WIDE:
+        found = [finding for finding in findings if finding.kind == kind]
+        if len(found) > max(clips / 2, 1):
+            message = f"{len(found):,} of {clips:,} clips, such as {found[0].id!r}: "
+            merged = replace(found[0], id="", line=None, message=message + found[0].message)
+            findings = [*(finding for finding in findings if finding.kind != kind), merged]
+    return findings
 
 
 def _find_unlisted(corpus: Corpus) -> Iterator[Finding]:

@@ -182,11 +182,11 @@ def sample_rate(facts: Facts) -> Faults:
 
 @check("low rate", edit="audio")
 def low_rate(facts: Facts) -> Faults:
-    if facts.mel is not None:
-        rates, top = facts.measures["rate"], facts.mel.fmax or facts.mel.sample_rate / 2
-        for row, gap in _above(top - rates / 2, 0):
-            cause = f"A rate of {rates[row]:,.0f} Hz cannot fill mel bands up to {top:,.0f} Hz"
-            yield row, gap, f"{cause}. Use a better recording, or a mel with a lower fmax."
+    mel = facts.mel or MelConfig()
+    rates, top = facts.measures["rate"], mel.fmax or mel.sample_rate / 2
+    for row, gap in _above(top - rates / 2, 0):
+        cause = f"A rate of {rates[row]:,.0f} Hz cannot fill mel bands up to {top:,.0f} Hz"
+        yield row, gap, f"{cause}. Use a better recording, or a mel with a lower fmax."
 
 
 @check("channels", edit="audio")
@@ -243,7 +243,8 @@ def length(facts: Facts) -> Faults:
 
 @check("digits", edit="text")
 def digits(facts: Facts) -> Faults:
-    if facts.tokenizer.name in ("characters", "bytes"):  # the others spell numbers out
+    # eSpeak reads a number, but cannot inflect it or tell that it is a year.
+    if facts.tokenizer.name in ("characters", "bytes", "phonemes"):
         for row, text in enumerate(facts.corpus["text"]):
             if numbers := _NUMBER.findall(text):
                 cause = f"The text has the number {numbers[0]}"

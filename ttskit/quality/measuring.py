@@ -12,7 +12,7 @@ from ttskit.features.durations import fit_aligner, hmm
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import MelConfig, min_samples
-from ttskit.features.recognition import Asr, recognizer
+from ttskit.features.recognition import Asr, name_of, recognizer
 from ttskit.text import Tokenizer
 from ttskit.text.spelling import letters, mismatch
 
@@ -61,6 +61,9 @@ def measure_corpus(
         name: np.array([record[name] for record in records], object if blank == "" else float)
         for name, blank in UNMEASURED.items()
     }
+    if asr is not None and "transcribed_by" in corpus.columns:  # its own text proves nothing
+        own = corpus["transcribed_by"] == name_of(asr)
+        columns["mismatch"][own & (columns["mismatch"] == 0)] = np.nan
     return columns, sorted(faults, key=lambda fault: fault[1])
 
 

@@ -36,7 +36,7 @@ class Finding:
     file. Without a manifest, `file` is the audio file.
     """
 
-    id: str  # "" if the fault belongs to no row
+    id: str  # "" for a fault of the whole corpus, or of a file that is in no row
     kind: str
     severity: str  # "error": the row cannot be used. "warning": it deserves a look.
     file: str | None
