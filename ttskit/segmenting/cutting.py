@@ -19,6 +19,8 @@ class Piece(Run):
     """Consecutive sounds, with what is known of their words."""
 
     text: str = ""  # with the space that follows it, if any
+    words: range = range(0)  # their places in the script
+    speaker: str = ""
     gain: float = 0.0  # the reward for a cut before it; negative if a cut there is unwanted
     heard: str | None = None
     transcribed: bool = False  # the recogniser wrote the text, or a part of it
@@ -70,6 +72,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
         pieces[0],
         stop=pieces[-1].stop,
         text="".join(piece.text for piece in pieces),
+        words=range(pieces[0].words.start, pieces[-1].words.stop),
         heard=" ".join(heard) if heard else None,
         transcribed=any(piece.transcribed for piece in pieces),
         fault=next((piece.fault for piece in pieces if piece.fault), None),

@@ -1,0 +1,74 @@
+"""A recording's text as words, whether it came from a script or from subtitles."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ttskit.segmenting.cutting import break_after
+from ttskit.text.spelling import UNSPACED, letters, spell
+
+_CHARACTER = f"[(（「『《“‘]*[{UNSPACED}]"  # a word, in a script without spaces
+_OPENER = r"(?:[«‹]\s|^[-–—]+ ?)"  # a French quotation mark, or the dash of a dialogue
+_WORD = re.compile(rf"{_CHARACTER}|{_OPENER}?(?:(?!--|{_CHARACTER})[^\s—–])+", re.MULTILINE)
+
+
+class Line(NamedTuple):
+    """A cue, or a part of a script."""
+
+    text: str  # with the space or the line break that follows it
+    start: float = np.nan  # seconds, if it is a cue
+    end: float = np.nan
+    speaker: str = ""
+    optional: bool = False  # only the sound can tell whether it is spoken, as for "(laughs)"
+
+
+class Script:
+    """Lines as words, each with the punctuation and space after it, and as one run of letters.
+
+    >>> script = Script([Line("Go on"), Line(" (laughs)", optional=True), Line(", Ann.")])
+    >>> script.words, script.text(0, 4, unspoken=[2])
+    (['Go ', 'on ', '(laughs), ', 'Ann.'], 'Go on, Ann.')
+    """
+
+    def __init__(self, lines: Sequence[Line], language: str = "") -> None:
+        self.lines, self.language = list(lines), language
+        self._text = text = "".join(line.text for line in lines)
+        self._bounds = [0, *accumulate(len(line.text) for line in lines)]
+        starts = [
+            word.start()
+            for first, stop in pairwise(self._bounds)
+            for word in _WORD.finditer(text, first, stop)
+            if letters(word[0]) and unicodedata.category(word[0][0])[0] != "M"
+        ]
+        self._starts = [0, *starts[1:], len(text)] if starts else [0]
+        self.words = [text[a:b] for a, b in pairwise(self._starts)]
+        self.line_of = np.searchsorted(self._bounds, starts, "right") - 1  # for each word
+        self.optional = np.array([lines[n].optional for n in self.line_of], bool)
+        self.spellings = [spell(word, language) for word in self.words]
+        self.letters = "".join(self.spellings)
+        self.edges = [0, *accumulate(map(len, self.spellings))]  # of the words, in `letters`
+
+    def text(self, i: int, j: int, unspoken: Collection[int] = ()) -> str:
+        """Return words `i` to `j`, without the lines that hold the words in `unspoken`."""
+        text, at = "", self._starts[i]
+        for n in sorted({self.line_of[word] for word in unspoken}):
+            line = self.lines[n].text
+            text += self._text[at : self._bounds[n]]
+            at = self._bounds[n] + len(line.rstrip())
+            text += " " if line[0].isspace() and self._text[at : at + 1].isalnum() else ""
+        return text + self._text[at : self._starts[j]]
+
+    def spelled(self, i: int, j: int) -> str:
+        return self.letters[self.edges[i] : self.edges[j]]
+
+    def breaks(self, i: int) -> bool:
+        """Tell whether punctuation, a line's end or a verse's number comes before word `i`."""
+        if not 0 < i < len(self.words) or break_after(self.words[i - 1]):
+            return True
+        if self.optional[i - 1] != self.optional[i]:
+            return True
+        return self.words[i - 1].strip().isdigit() and (i < 2 or break_after(self.words[i - 2]) > 0)
