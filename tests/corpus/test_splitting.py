@@ -8,6 +8,7 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -51,6 +52,11 @@ def test_where_no_rule_applies_the_hash_of_the_id_or_the_group_decides(split):
         assert val == hashed(corpus["id"], 0.1, seed) and train == set(corpus["id"]) - val
     held = np.isin(corpus["speaker"], list(hashed(corpus["speaker"], 0.3)))
     assert split(corpus, 0.3, by="speaker")[1] == set(corpus["id"][held])
+
+
+def test_a_categorical_column_may_have_gaps():
+    names = pa.array(["test", None, "dev", "train"]).dictionary_encode()
+    assert [side["id"].tolist() for side in rows(4, split=names).split(0)] == [["u1", "u3"], ["u2"]]
 
 
 def test_the_ends_of_the_range():
@@ -139,6 +145,13 @@ def test_a_list_without_a_split_column_refuses_to_mix_sides(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("format", ["ljspeech", "nemo", "parquet", "csv"])
+def test_an_export_of_test_rows_alone_stays_held_out(tmp_path, format):
+    tone = write_tone(tmp_path / "a.wav")
+    rows(2, audio=tone, split="test", speaker="").export(tmp_path / "out", format=format)
+    assert tk.read_corpus(tmp_path / "out")["split"].tolist() == ["test", "test"]
+
+
 def test_a_trainer_needs_rows_to_train_on(tmp_path):
     with pytest.raises(tk.DataError, match="holds out every row"):
         rows(2, split="dev").export(tmp_path, format="piper")
@@ -207,3 +220,7 @@ def test_no_held_out_row_reaches_a_training_list(tmp_path, format):
         elif format not in ("xtts", "styletts2"):
             assert trained == corpus["id"][~held].tolist()
         assert new["split"][named].tolist() == corpus["split"][named].tolist()
+
+        back = tk.read_corpus(out)  # whole, and held out as before
+        assert sorted(back["id"]) == sorted(corpus["id"])
+        assert set(back.split(0)[0]["id"]) == set(trained)

@@ -6,6 +6,7 @@ import gzip
 import json
 import logging
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -248,7 +249,7 @@ def test_options_that_do_not_fit(corpus, tmp_path):
         corpus.write(tmp_path, format="piper")
 
 
-@pytest.mark.parametrize("format", ["xtts", "filelist", "csv", "parquet"])
+@pytest.mark.parametrize("format", ["xtts", "filelist", "csv", "lhotse", "parquet"])
 def test_val_holds_out_the_rows_that_split_does(corpus, tmp_path, format):
     corpus = corpus.with_columns(language="")
     new = corpus.export(tmp_path / "out", format=format, val=0.5)
@@ -258,6 +259,14 @@ def test_val_holds_out_the_rows_that_split_does(corpus, tmp_path, format):
         assert set(result["id"][result["split"] != "train"]) == held
         assert column(result, "speaker") == column(corpus, "speaker")
         assert column(result, "audio") == column(new, "audio")
+
+
+@pytest.mark.parametrize("format", ["nemo", "lhotse", "filelist", "f5", "gpt_sovits"])
+def test_a_copy_of_an_export_with_absolute_paths_reads_its_own_audio(corpus, tmp_path, format):
+    corpus = corpus.with_columns(language="") if format == "filelist" else corpus
+    corpus.export(tmp_path / "out", format=format, val=0.5)
+    copy = tk.read_corpus(shutil.copytree(tmp_path / "out", tmp_path / "copy"))
+    assert column(copy, "audio") == {id: str(tmp_path / f"copy/wavs/{id}.wav") for id in "abcde"}
 
 
 def test_a_failure_between_two_lists_leaves_neither(corpus, tmp_path, monkeypatch):
