@@ -317,6 +317,15 @@ def test_each_clip_keeps_its_recordings_split_and_other_columns(tmp_path):
     assert not any(row.get("durations") for row in corpus)  # they were for the whole recording
 
 
+def test_a_speaker_on_each_channel_is_found(tmp_path):
+    _, times = record(tmp_path / "a.wav", LINES[:2])
+    wave, turn = soundfile.read(tmp_path / "a.wav")[0], round(RATE * times[1][0]) - 100
+    first = np.arange(len(wave)) < turn
+    soundfile.write(tmp_path / "a.wav", np.column_stack([wave * first, wave * ~first / 2]), RATE)
+    corpus = tk.segment(tmp_path / "a.wav")
+    assert corpus["start"] == pytest.approx([start - 0.2 for start, _ in times], abs=0.02)
+
+
 @pytest.mark.parametrize("samples", [10, 5 * RATE])
 def test_silence_gives_no_clips_and_says_so(tmp_path, samples):
     soundfile.write(tmp_path / "a.wav", np.zeros(samples), RATE)

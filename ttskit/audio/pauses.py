@@ -41,13 +41,14 @@ class Sounds:
 
 
 def measure_levels(source: str) -> tuple[np.ndarray, float]:
-    """Return the level in dB of each frame of about 10 ms, and a frame's exact seconds."""
-    powers, rest = [], np.empty(0, np.float32)
+    """Return the loudest channel's dB in each frame of about 10 ms, and a frame's exact seconds."""
+    powers, rest = [], list[np.ndarray]()
     for block in audio.stream(source):
-        size, wave = max(block.rate // 100, 2), np.concatenate([rest, block.mono()])
-        whole = len(wave) // size * size
-        powers.append(wave[:whole].reshape(-1, size).var(axis=1))  # which ignores an offset
-        rest = wave[whole:]
+        size, samples = max(block.rate // 100, 2), np.concatenate([*rest, block.samples])
+        whole = len(samples) // size * size
+        frames = samples[:whole].T.copy().reshape(samples.shape[1], -1, size)
+        powers.append(frames.var(axis=2).max(axis=0))  # the variance ignores an offset
+        rest = [samples[whole:]]
     return 10 * np.log10(np.concatenate(powers) + 1e-10), size / block.rate
 
 
