@@ -103,10 +103,38 @@ def decode_and_mel(corpus):
         list(pool.map(work, np.array_split(corpus["audio"], len(corpus) // 8)))
 
 
+def moved(corpus):
+    """Return the corpus under other paths, so that every file is read and hashed again."""
+    folder = Path(corpus[0]["audio"]).parent / "moved"
+    folder.mkdir()
+    paths = [folder / Path(path).name for path in corpus["audio"]]
+    for old, new in zip(corpus["audio"], paths):
+        os.link(old, new)
+    return corpus.with_columns(audio=paths)
+
+
+def edit_texts(corpus):
+    rows, texts = np.arange(len(corpus)), corpus["text"]
+    return corpus.with_columns(text=np.where(rows % 100, texts, texts + " And more."))
+
+
+def second_audits(corpus, empty_cache):
+    """Time an audit that follows a first one, with the same texts and with 1% of them edited."""
+    edited = edit_texts(corpus)
+    seconds = race({
+        "first": lambda: (empty_cache(), tk.audit(corpus, mel=MEL)),
+        "nothing changed": lambda: tk.audit(corpus, mel=MEL),
+        "1% of texts edited": lambda: tk.audit(edited, mel=MEL),
+    }, rounds=3)  # fmt: skip
+    first = seconds.pop("first")
+    for name, each in seconds.items():
+        name = f"audit again, {name}, against the first time"
+        yield Result(name, each, first, judged="cost", at_most=0.1)
+
+
 def second_passes(corpus, folder):
     """Time each edit straight after a first `prepare`, in a named folder and in the cache."""
-    rows, texts = np.arange(len(corpus)), corpus["text"]
-    edited = corpus.with_columns(text=np.where(rows % 100, texts, texts + " And more."))
+    rows, edited = np.arange(len(corpus)), edit_texts(corpus)
     scored = edited[rows % 50 > 0].with_columns(score=0.5)
     steps = {
         "first": (corpus, "characters"),
@@ -115,6 +143,9 @@ def second_passes(corpus, folder):
         "a column added": (scored, "characters"),
         "another tokenizer": (scored, "english"),
     }
+    steps |= {"nothing changed": steps["another tokenizer"]}
+    steps |= {"the corpus moved": (moved(scored), "english")}
+    limits = {"nothing changed": 0.05, "the corpus moved": 0.2}
     os.environ["TTSKIT_CACHE"] = str(folder)
     for place, out in {"named folder": folder / "store", "cache": None}.items():
         seconds = {name: [] for name in steps}
@@ -127,8 +158,9 @@ def second_passes(corpus, folder):
                 assert list(store["text"]) == list(data["text"])
         first = np.median(seconds.pop("first"))
         for name, each in seconds.items():
-            name = f"prepare again, {name} ({place}), against the first time"
-            yield Result(name, np.median(each), first, judged="cost", at_most=0.35)
+            title = f"prepare again, {name} ({place}), against the first time"
+            limit = limits.get(name, 0.35)
+            yield Result(title, np.median(each), first, judged="cost", at_most=limit)
 
     def size():
         return sum({p.stat().st_ino: p.stat().st_size for p in folder.rglob("*.arrow")}.values())
@@ -157,12 +189,23 @@ def run():
         def fresh():
             return Path(tempfile.mkdtemp(dir=folder / "out"), "features")
 
+        def empty_cache():
+            os.environ["TTSKIT_CACHE"] = str(fresh())
+
+        def prepare(rows):
+            empty_cache()  # so that the audio is hashed too
+            return tk.prepare(rows, fresh(), mel=MEL)
+
+        def audit(rows):
+            empty_cache()
+            return tk.audit(rows, mel=MEL)
+
         ours = {
-            "prepare": lambda: tk.prepare(corpus, fresh(), mel=MEL),
+            "prepare": lambda: prepare(corpus),
             "bare": lambda: decode_and_mel(corpus),
-            "audit": lambda: tk.audit(corpus, mel=MEL),
-            "prepare tenth": lambda: tk.prepare(tenth, fresh(), mel=MEL),
-            "audit tenth": lambda: tk.audit(tenth, mel=MEL),
+            "audit": lambda: audit(corpus),
+            "prepare tenth": lambda: prepare(tenth),
+            "audit tenth": lambda: audit(tenth),
         }
         try:
             peers = lhotse_sides(corpus, fresh, pool)
@@ -187,11 +230,12 @@ def run():
         (folder / "out").mkdir(exist_ok=True)
         peers = {name: peers[name] for name in sorted(peers, key=trial.get)[:1]}
         seconds = race(ours | peers, rounds=3)
+        again = list(second_audits(corpus, empty_cache))
         shutil.rmtree(folder / "out")
-        again = list(second_passes(corpus, folder / "out"))
+        again += second_passes(corpus, folder / "out")
 
     name = f"prepare {CLIPS:,} clips, against decoding and mels alone"
-    yield Result(name, seconds["prepare"], seconds["bare"], judged="cost", at_most=1.5)
+    yield Result(name, seconds["prepare"], seconds["bare"], judged="cost", at_most=1.45)
     yield from again
     name = f"prepare {CLIPS:,} clips, against Lhotse"
     if peers:

@@ -6,6 +6,13 @@ from tests.toys import tone_corpus
 from ttskit.features import driver
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """An empty cache, since the tests' clips have the same sounds."""
+    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Eight clips, two to a shard."""

@@ -12,8 +12,7 @@ LEARN = {"text": "symbols", "durations": "learn"}
 
 
 @pytest.fixture
-def speech(tmp_path, monkeypatch):
-    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))
+def speech():
     corpus = tk.demo_corpus()[:24]
     return corpus.with_columns(text=corpus["phonemes"])
 

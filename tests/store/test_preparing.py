@@ -50,9 +50,8 @@ def test_the_recipe_is_all_that_inference_needs(corpus):
     store = tk.prepare(corpus, mel="coqui", text=tk.tokenizer("characters", blank=True))
     recipe = json.loads(json.dumps(store.recipe))
     assert recipe["speakers"] == ["mo", "zo"] and store["speaker_id"][:2].tolist() == [1, 0]
-    assert (
-        tk.tokenizer(recipe).encode("bed") == store[0]["tokens"].tolist() == [0, 1, 0, 3, 0, 2, 0]
-    )
+    ids = [0, 67, 0, 70, 0, 69, 0]
+    assert tk.tokenizer(recipe).encode("bed") == store[0]["tokens"].tolist() == ids
     np.testing.assert_array_equal(tk.log_mel(*corpus.load_audio(0), mel=recipe), store[0]["mel"])
 
 
@@ -65,7 +64,7 @@ def test_only_what_changed_is_computed(corpus, out, computed, named):
     assert computed() == []
 
     corpus = corpus.with_columns(text=np.where(corpus["id"] == "t2", "deb", corpus["text"]))
-    assert tk.prepare(corpus, out)[2]["tokens"].tolist() == [2, 3, 1]
+    assert tk.prepare(corpus, out)[2]["tokens"].tolist() == [69, 70, 67]
     assert computed() == []
 
     write_tone(Path(corpus[5]["audio"]), seconds=1)
@@ -74,7 +73,7 @@ def test_only_what_changed_is_computed(corpus, out, computed, named):
 
     os.utime(corpus[0]["audio"], (5, 5))
     store = tk.prepare(corpus[::-1], out)
-    assert computed() == ["t0"] and list(store["id"]) == list(corpus["id"][::-1])
+    assert computed() == [] and list(store["id"]) == list(corpus["id"][::-1])
     assert_all_same(store, tk.prepare(corpus[::-1], store.path.parent / "clean"))
 
 
@@ -90,7 +89,7 @@ def test_growing_keeps_ids_and_shards(corpus, out, tmp_path, computed):
     added = tk.Corpus({"audio": [write_tone(tmp_path / "new.wav")], "text": "cab", "speaker": "al"})
     computed()
     grown = tk.prepare(corpus[:3] + added + corpus[3:], out)
-    assert computed() == ["new"] and grown[3]["tokens"].tolist() == [5, 4, 1]
+    assert computed() == ["new"] and grown[3]["tokens"].tolist() == [68, 66, 67]
     assert grown.recipe["speakers"] == ["mo", "zo", "al"]
     assert_all_same(grown[grown["id"] != "new"], old)
     assert sum(p.exists() and p.stat().st_mtime_ns == at for p, at in files.items()) == 8

@@ -59,7 +59,7 @@ def test_edits_decode_nothing_and_call_only_what_depends_on_them(corpus, folder,
     assert len(computed()) == 8 and set(calls().values()) == {8}
 
     corpus = corpus.with_columns(text=["cab"] + ["abc"] * 7)
-    assert tk.prepare(corpus, folder, **options)[0]["tokens"].tolist() == [3, 1, 2]
+    assert tk.prepare(corpus, folder, **options)[0]["tokens"].tolist() == [68, 66, 67]
     assert calls() == {"durations": 1, "token_energy": 1}
     corpus = corpus[[7, 6, 4, 3, 0]].with_columns(score=np.arange(5), speaker="al")
     store = tk.prepare(corpus, folder, text="bytes", **options)
@@ -146,12 +146,6 @@ def test_a_copy_does_not_hide_damage(corpus, out):
     shard.unlink()
     with pytest.warns(UserWarning, match="Repairing"):
         assert_all_same(tk.prepare(corpus[1:2], out), tk.prepare(corpus[1:2]))
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TTSKIT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def test_selections_in_the_cache_share_their_shards(corpus, cache):
@@ -247,7 +241,7 @@ def test_a_version_1_store_gives_its_values_to_an_edited_corpus(old_corpus, comp
 def test_version_1_values_come_from_several_stores_field_by_field(old_corpus, calls, computed):
     shutil.copytree("prepared", f"cache/{'f' * 12}/{'f' * 12}")  # the other has float16 mels alone
     twice = old_corpus + old_corpus[:1].with_columns(id="again")
-    store = tk.prepare(twice, dtype="float16", **OLD)
+    store = tk.prepare(twice, dtype="float16", like="prepared", **OLD)
     assert calls() == {} and computed() == [] and store[6]["codes"].size > 1
 
 

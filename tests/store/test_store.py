@@ -118,7 +118,7 @@ def test_pickles_as_a_reference(folder):
     assert_all_same(pickle.loads(part), [ITEMS[7], ITEMS[2]])
     tk.write_store(folder, ITEMS + ITEMS)
     assert_all_same(pickle.loads(whole), ITEMS)
-    tk.write_store(folder, ITEMS[:5])
+    tk.write_store(folder, ITEMS[:5], overwrite=True)
     for stale in (whole, part):
         with pytest.raises(tk.DataError, match="was replaced"):
             pickle.loads(stale)
@@ -146,7 +146,7 @@ def test_several_stores_open_as_one(tmp_path):
 def test_a_reader_keeps_the_old_store_when_it_is_replaced(folder):
     batches = iter(tk.Loader(tk.open_store(folder), batch_size=2, pad_values={"mel": 0}))
     seen = [next(batches)]
-    new = tk.write_store(folder, make_items(5, seed=1))
+    new = tk.write_store(folder, make_items(5, seed=1), overwrite=True)
     assert_all_same([*seen, *batches], tk.Loader(ITEMS, batch_size=2))
     assert_all_same(new, make_items(5, seed=1))
 
@@ -175,9 +175,9 @@ def test_verify_finds_a_flipped_byte(folder):
 
 
 def test_a_newer_format_is_neither_read_nor_overwritten(folder):
-    (folder / "manifest.json").write_bytes(json.dumps(manifest(folder) | {"version": 3}).encode())
+    (folder / "manifest.json").write_bytes(json.dumps(manifest(folder) | {"version": 4}).encode())
     for act in (tk.open_store, lambda path: tk.write_store(path, ITEMS, overwrite=True)):
-        with pytest.raises(tk.DataError, match="version 3.*version 2"):
+        with pytest.raises(tk.DataError, match="version 4.*version 3"):
             act(folder)
 
 
@@ -229,7 +229,7 @@ def test_a_folder_that_is_no_store_is_left_alone(tmp_path, name):
 
 def test_a_users_file_in_a_store_survives_a_rewrite(folder):
     (folder / "mine.arrow").write_bytes(b"x")
-    tk.write_store(folder, ITEMS[:1])
+    tk.write_store(folder, ITEMS[:1], overwrite=True)
     assert len(list(folder.glob("*.arrow"))) == 3 and (folder / "mine.arrow").exists()
 
 

@@ -102,11 +102,11 @@ def measure_clips(
     extractors = {name: _fit(each, rows, workers) for name, each in extractors.items()}
     keys = dict(zip(rows, driver.find_keys(extractors, (each[2] for each in rows.values()))))
     lasting, tasks, twins = _find_lasting(extractors), dict[object, Task](), {}
+    cached = recall([each[name] for each in keys.values() for name in lasting])
     with Memo("measures") as memo:
-        cached = memo.get([each[name] for each in keys.values() for name in lasting])
         values = {row: dict.fromkeys(extractors, fault) for row, fault in faults.items()}
         for row, (span, given, _) in rows.items():
-            values[row] = {name: _decode(cached[k]) for name, k in keys[row].items() if k in cached}
+            values[row] = {name: cached[k] for name, k in keys[row].items() if k in cached}
             if lacking := {n: keys[row][n] for n in _find_lacking(extractors, values[row])}:
                 task = Task(row, span, stamps[row], lacking, given, values[row])
                 twins[row] = tasks.setdefault((span, *keys[row].values()), task).row
@@ -124,6 +124,11 @@ def measure_clips(
                 bar.update()
     in_order = [values[twins.get(row, row)] for row in range(len(spans))]
     return {name: [row[name] for row in in_order] for name in extractors if extractors[name].keep}
+
+
+def recall(keys: Sequence[bytes]) -> dict[bytes, Any]:
+    """Return the cached value of each key that has one."""
+    return {key: _decode(data) for key, data in Memo("measures").get(keys).items()} if keys else {}
 
 
 def _fit(extractor: Extractor, rows: Mapping[int, Any], workers: int | None) -> Extractor:

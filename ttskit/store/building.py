@@ -1,32 +1,32 @@
-"""Filling a store's folder: keep the values that still hold, and compute the rest."""
+"""Filling a store's folder: keep the values that are still right, and compute the rest."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
+import sys
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ttskit import audio
+from ttskit.audio.clips import Span
 from ttskit.errors import DataError
-from ttskit.features.driver import KEY_PREFIX, Task
+from ttskit.features.driver import KEY_PREFIX, Keys, Task, digest_json
+from ttskit.features.measuring import recall
 from ttskit.fields import Field, Item
 from ttskit.parallel import progress, thread_pool
 from ttskit.store import extracting, legacy, shards
+from ttskit.store.earlier import StoredRow, to_json
 from ttskit.store.extracting import Extraction
-from ttskit.store.recipe import Recipe
+from ttskit.store.recipe import Recipe, settings
 from ttskit.store.rows import Job
-from ttskit.store.shards import Shard
+from ttskit.store.shards import Kept, Shard
 from ttskit.store.store import Store
 from ttskit.store.writing import Part, commit, write_items
-
-Kept = dict[bytes, tuple[Shard, int]]  # where the value with each key lies
 
 _MAX_SHARDS = 20_000  # a process has 65,530 maps
 
@@ -37,46 +37,80 @@ def build(
     folder: Path,
     donors: Sequence[Path],
     repairing: bool,
-    workers: int | None,
-    executor: Executor | None,
+    earlier: Sequence[StoredRow],
     notes: dict[str, Any],
 ) -> Store:
-    """Make `folder` the job's store. `donors` are the cache's folders, or none outside it."""
-    _require_a_row(job, bool(job.keys))
-    in_cache = bool(donors)
+    """Make `folder` the job's store.
+
+    `donors` are the cache's folders, or none outside it. `earlier` are the folder's rows so far.
+    """
     as_json = dict.fromkeys(job.json_columns, Field("json"))
-    row_shards = write_items(folder, job.items(), len(job.keys), as_json)
-    kept = _find_kept(job, folder, donors, repairing)
+    row_shards = write_items(folder, job.items(recipe), len(job.keys), as_json)
+    old_keys = legacy.find_keys(job)
+    # A skipped row's values wait in the folder, for when its fault has passed.
+    unread = {span for row, span in enumerate(job.spans) if row not in job.keys}
+    waiting = {each.span: each.keys for each in earlier if each.span in unread}
+    kept = _find_kept([*job.keys.values(), *old_keys.values()], waiting, folder, donors, repairing)
     lacking = [row for row, keys in job.keys.items() if not all(k in kept for k in keys.values())]
-    tasks = _plan(job, lacking, kept, legacy.adopt(job, recipe, [folder, *donors], lacking))
-    for name in _compute(job, tasks, kept, folder, workers, executor) if tasks else ():
+    adopted = legacy.adopt(job, recipe, [folder, *donors], {i: old_keys[i] for i in lacking}, kept)
+    tasks = _plan(job, lacking, kept, adopted)
+    for name in _compute(job, tasks, kept, folder) if tasks else ():
         shard = Shard(folder / name)
         kept |= {key: (shard, row) for row, key in enumerate(shard.keys)}
 
-    whole = [all(key in kept for key in keys.values()) for keys in job.keys.values()]
-    _require_a_row(job, any(whole))
-    parts: list[Part] = [(row_shards, np.flatnonzero(whole))]
+    failed = {row for row in lacking if not all(key in kept for key in job.keys[row].values())}
+    for row in sorted(failed):
+        found = {name: key for name, key in job.keys[row].items() if key in kept}
+        waiting[job.spans[row]] = old_keys[row] | found
+    rows = [row for row in job.keys if row not in failed]
+    job.require_a_row(bool(rows))
+    picks = np.flatnonzero([row not in failed for row in job.keys])
+    parts: list[Part] = [(row_shards, picks)]
     for name in job.extractors:
-        keys = [row[name] for row in job.keys.values()]
-        # A skipped row's values stay in the folder too, for when its fault has passed.
-        names, places = _place(kept.keys() & keys, kept, folder, in_cache, workers)
-        parts.append((names, np.array([places[key] for key in compress(keys, whole)])))
+        keys = [job.keys[row][name] for row in rows]
+        wanted = kept.keys() & chain(keys, (each.get(name) for each in waiting.values()))
+        names, places = _place(wanted, kept, folder, bool(donors), job.workers)
+        parts.append((names, np.array([places[key] for key in keys])))
     fields = {name: extractor.field for name, extractor in job.extractors.items()}
     pads = {name: field.pad for name, field in fields.items() if field.pad or name == "mel"}
     axes = {name: field.axis for name, field in fields.items() if field.axis != "unknown"}
-    return commit(folder, parts, recipe, pads, axes, skipped=job.faults, **notes)
+    columns = np.concatenate([Shard(folder / name).batch["#digest"] for name in row_shards])
+    inputs = columns[picks] + _digest_sounds(job, recipe, rows)
+    notes = notes | {"skipped": job.faults, "waiting": to_json(waiting, kept)}
+    store = commit(folder, parts, recipe, pads, axes, inputs, **notes)
+    report(store, [task for task in tasks if task.waiting and task.row not in failed], adopted)
+    return store
 
 
-def _require_a_row(job: Job, any_left: bool) -> None:
-    if not any_left:
-        count, first = len(job.corpus), job.faults[0]
-        raise DataError(f"None of the {count:,} rows is usable. The first: {first}")
+def _digest_sounds(job: Job, recipe: Recipe, rows: list[int]) -> np.ndarray:
+    """Hash what each row's features are made from, for the fingerprint."""
+    salt, inputs = digest_json(settings(recipe)), map(job.stand_ins, rows)
+    return shards.digest_values("#", [f"{salt}{each['audio']}{each['timing']}" for each in inputs])
 
 
-def _find_kept(job: Job, folder: Path, donors: Iterable[Path], repairing: bool) -> Kept:
-    """Find the wanted values in finished shards, whether or not a manifest lists them."""
-    wanted = {key for keys in job.keys.values() for key in keys.values()}
-    prefixes = {key[:KEY_PREFIX] for key in next(iter(job.keys.values())).values()}
+def report(store: Store, computed: Sequence[Task] = (), adopted: Sized = ()) -> None:
+    """Say how many of a store's rows were reused, and which fields the others needed."""
+    reused = len(store) - len(computed)
+    said = f"Reused {reused:,} of {len(store):,} rows and computed {len(computed):,}"
+    names = ", ".join(dict.fromkeys(name for task in computed for name in task.waiting))
+    said += f" ({names})." if names else "."
+    if adopted:
+        said += " Took over all values of an earlier release's store that are still right."
+    # Jupyter shows the standard error in red.
+    print(said, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr)
+
+
+def _find_kept(
+    rows: list[Keys],
+    waiting: Mapping[Span, Keys],
+    folder: Path,
+    donors: Iterable[Path],
+    repairing: bool,
+) -> Kept:
+    """Find these rows' values in finished shards, whether or not a manifest lists them."""
+    wanted = {key for keys in rows for key in keys.values()}
+    prefixes = {key[:KEY_PREFIX] for key in wanted}  # so no value of another recipe waits
+    wanted.update(key for keys in waiting.values() for key in keys.values())
     found: dict[str, Shard] = {}
     for path in (path for each in (folder, *donors) for path in sorted(each.glob("*.arrow"))):
         ours = path.parent == folder
@@ -98,44 +132,33 @@ def _find_kept(job: Job, folder: Path, donors: Iterable[Path], repairing: bool) 
 
 
 def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -> list[Task]:
-    """Return a task for each row, with the kept values that its extractors need."""
+    """Return a task for each row, with the known values that its extractors need."""
     tasks = []
+    own = [name for name, each in job.extractors.items() if str(each.version).startswith("key ")]
+    measured = recall([job.keys[row][name] for row in rows for name in own])
     for row in rows:
-        keys, copied = job.keys[row], adopted.get(row, {})
+        keys = job.keys[row]
+        copied = {name: measured[keys[name]] for name in own if keys[name] in measured}
+        copied |= adopted.get(row, {})
         lacking = {name: key for name, key in keys.items() if key not in kept}
-        task = Task(row, job.spans[row], job.stamps[job.spans[row][0]] or (0, 0), lacking, {}, {})
         needs = {"seconds", *lacking}
         for name in lacking.keys() - copied:
             needs.update(need.removesuffix("_length") for need in job.extractors[name].needs)
         # No more than it needs, since a task may be sent to a cluster.
-        task.inputs = {name: value for name, value in job.inputs[row].items() if name in needs}
-        for name in needs & keys.keys():
-            if keys[name] in kept:
-                shard, at = kept[keys[name]]
-                task.values[name] = shard.view(name, at)
-            elif name in copied:
-                task.values[name] = copied[name]
-        task.seconds = float(task.values.get("seconds", 0))
-        try:
-            if task.hears(job.extractors) and not job.stamps[task.span[0]]:
-                audio.read_header(task.span[0])  # a missing file fails here, before the work
-            tasks.append(task)
-        except DataError as error:
-            job.reject(row, error)
-    seconds = job.estimate_seconds([task.row for task in tasks if not task.seconds])
+        inputs = {name: value for name, value in job.inputs[row].items() if name in needs}
+        values = {name: copied[name] for name in needs & copied.keys()}
+        for name in needs & keys.keys() - lacking.keys():
+            shard, at = kept[keys[name]]
+            values[name] = shard.view(name, at)
+        seconds = float(values.get("seconds", 0))
+        tasks.append(Task(row, job.spans[row], job.stamp(row), lacking, inputs, values, seconds))
+    estimates = job.estimate_seconds([task.row for task in tasks if not task.seconds])
     for task in tasks:
-        task.seconds = seconds.get(task.row, task.seconds)
+        task.seconds = estimates.get(task.row, task.seconds)
     return tasks
 
 
-def _compute(
-    job: Job,
-    tasks: list[Task],
-    kept: Kept,
-    folder: Path,
-    workers: int | None,
-    executor: Executor | None,
-) -> list[str]:
+def _compute(job: Job, tasks: list[Task], kept: Kept, folder: Path) -> list[str]:
     """Run the tasks, note their faults, and return the names of the new shards."""
     rates = {name: extractor.bytes_per_second for name, extractor in job.extractors.items()}
     needed = sum(task.seconds * rates[name] for task in tasks for name in task.keys)
@@ -149,15 +172,16 @@ def _compute(
     old = dict.fromkeys(shard for shard, _ in kept.values())
     schema = {name: replace(f, dtype=None) for shard in old for name, f in shard.schema.items()}
     start = partial(Extraction, job.extractors, folder, job.skip, scale)
-    remote = [task for task in tasks if executor and task.hears(job.extractors)]
-    here = [task for task in tasks if not (executor and task.hears(job.extractors))]
+    here, futures = tasks, []
     with progress("Preparing", len(tasks)) as bar, contextlib.ExitStack() as stack:
-        futures = []
-        for chunk in _chunks(remote, scale * extracting.SHARD_SECONDS):
-            future = executor.submit(start(dict(schema)).run, chunk, 0)  # type: ignore[union-attr]
-            futures.append((len(chunk), future))
-            stack.callback(future.cancel)
-        names, faults = start(schema).run(here, workers or None, bar.update)
+        if job.executor:  # it gets the tasks that need audio, a shard's worth at a time
+            here = [task for task in tasks if not task.hears(job.extractors)]
+            remote = [task for task in tasks if task.hears(job.extractors)]
+            for chunk in _chunks(remote, scale * extracting.SHARD_SECONDS):
+                future = job.executor.submit(start(dict(schema)).run, chunk, 0)
+                futures.append((len(chunk), future))
+                stack.callback(future.cancel)
+        names, faults = start(schema).run(here, job.workers, bar.update)
         for count, future in futures:
             if faults and not job.skip:
                 break

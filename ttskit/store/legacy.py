@@ -1,24 +1,29 @@
-"""Stores of format version 1, whose shards hold whole items under one hash of all their inputs.
+"""Stores of format versions 1 and 2, which knew a clip by its file's path, size and time.
 
-Those hashes are computed here as that version did. If an item's hash still holds for its audio
-file, the stored features are taken over instead of being computed.
+Their hashes are computed here as those versions did: one for a whole item in version 1, and one
+for each value in version 2. A value whose hash still holds is taken over instead of computed.
 """
 
 import contextlib
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ttskit import audio
+from ttskit.audio import identity
+from ttskit.audio.decoding import differs_from_0_2
 from ttskit.errors import DataError
-from ttskit.features.driver import digest_json
+from ttskit.features import driver
+from ttskit.features.driver import Keys, digest_json
 from ttskit.fields import Item
-from ttskit.store.recipe import Recipe, settings
-from ttskit.store.rows import Job, stamp
-from ttskit.store.shards import Shard, is_intact, read_manifest
+from ttskit.store.recipe import Recipe, differences, settings
+from ttskit.store.rows import Job, digest_keys
+from ttskit.store.shards import Kept, Shard, is_intact, read_manifest
 from ttskit.store.store import open_store, source_of
 
 _LABELS = ("speaker_id", "language_id", "tokens")
@@ -26,44 +31,75 @@ _LABELS = ("speaker_id", "language_id", "tokens")
 _SETTINGS = {"seconds": (), "codes": (), "wave": ("sample_rate",), "mel": ("mel", "dtype")}
 
 
-def _old_stores(folders: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _old_stores(folders: Iterable[Path], *versions: int) -> Iterator[tuple[Path, dict[str, Any]]]:
     for folder in dict.fromkeys(folders):
         with contextlib.suppress(DataError, OSError):
-            if (manifest := read_manifest(folder))["version"] == 1 and "sources" in manifest:
+            if (manifest := read_manifest(folder))["version"] in versions and "sources" in manifest:
                 yield folder, manifest
 
 
-def _hash(salt: str, item: Item, inputs: Item, copies: Counter[str]) -> str:
+def check_ids(job: Job, recipe: Recipe, cached: Iterable[Path]) -> None:
+    """Refuse to give other token ids to clips that an earlier release left in the cache."""
+    sources, overlaps = {span[0] for span in job.spans}, {}
+    for folder, manifest in _old_stores(cached, 1, 2):
+        old, new = manifest["recipe"]["text"], recipe["text"]
+        tables = ({"text": {"symbols": each["symbols"]}} for each in (old, new))
+        if old and old["name"] == new["name"] and not old["fixed"] and differences(*tables):
+            with contextlib.suppress(DataError):
+                theirs = set(open_store(folder)["audio"])
+                overlaps[folder] = len(sources & theirs) / len(sources | theirs)
+    if any(overlaps.values()):
+        folder = max(overlaps, key=overlaps.__getitem__)
+        raise DataError(
+            f"An earlier release stored these clips with other token ids, in {folder}. If a model "
+            f"was trained on those ids, keep them: pass like={str(folder)!r}. If not, delete that "
+            "folder, or run `ttskit cache --clear`."
+        )
+
+
+def find_keys(job: Job) -> dict[int, Keys]:
+    """Return the keys that version 2 gave each row's values."""
+    extractors = dict(job.extractors)
+    for name, extractor in extractors.items():
+        if str(extractor.version).startswith("key "):  # a Feature went without its function's name
+            extractors[name] = replace(extractor, settings=None)
+        elif extractor.fit:
+            extractors[name] = replace(extractor, version=1)
+    stand_ins = (job.stand_ins(i) | {"audio": (job.spans[i], job.stamp(i))} for i in job.keys)
+    return dict(zip(job.keys, driver.find_keys(extractors, stand_ins)))
+
+
+def _hash(salt: str, item: Item, inputs: Item, stamp: Any, copies: Counter[str]) -> str:
     labels = {name: item.pop(name) for name in _LABELS[: 2 + bool(inputs["symbols"])]}
     timing = inputs["timing"]
     content = digest_json(item, inputs["symbols"] or None, timing and timing.key)
     copies[content] += 1
-    return digest_json(salt, content, copies[content], labels, stamp(item["audio"]))
+    return digest_json(salt, content, copies[content], labels, stamp)
 
 
-def find_current(job: Job, recipe: Recipe, folders: Iterable[Path]) -> Path | None:
-    """Return a folder whose old store is just what the job would make, to leave it as it is."""
-    for folder, manifest in _old_stores(folders):
-        if manifest["recipe"] == recipe:
-            salt, copies = (
-                digest_json(settings(manifest["recipe"]), job.json_columns, None),
-                Counter[str](),
-            )
-            rows = zip(job.keys, job.items())
-            hashes = {row: _hash(salt, item, job.inputs[row], copies) for row, item in rows}
-            if manifest["sources"] == digest_json(manifest["recipe"], hashes, job.faults):
-                return folder
-    return None
+def find_sources(job: Job, recipe: Recipe, version: int, fields: Any) -> str:
+    """Return what an old manifest has as `sources`, if it holds just what the job would make."""
+    if version == 2:
+        keys = digest_keys(find_keys(job))
+        return digest_json(recipe, fields, job.digest_rows(job.table), keys, job.faults)
+    salt, copies = digest_json(settings(recipe), job.json_columns, None), Counter[str]()
+    rows = zip(job.keys, job.items(recipe))
+    hashes = {row: _hash(salt, item, job.inputs[row], job.stamp(row), copies) for row, item in rows}
+    return digest_json(recipe, hashes, job.faults)
 
 
 def adopt(
-    job: Job, recipe: Recipe, folders: Iterable[Path], rows: Sequence[int]
+    job: Job, recipe: Recipe, folders: Iterable[Path], old_keys: dict[int, Keys], kept: Kept
 ) -> dict[int, Item]:
-    """Return the values that old stores hold for these rows, as views of their shards."""
+    """Return the values that old stores hold for the rows of `old_keys`, as views of shards."""
     adopted, wanted = defaultdict[int, Item](dict), defaultdict[Any, list[int]](list)
-    for row in rows:
+    trusted = _find_trusted(job)
+    for row, keys in old_keys.items():
         wanted[job.spans[row]].append(row)
-    for folder, manifest in _old_stores(folders if rows else ()):
+        for name, key in keys.items():
+            if key in kept and trusted(row, kept[key][0]):
+                adopted[row][name] = kept[key][0].view(name, kept[key][1])
+    for folder, manifest in _old_stores(folders if old_keys else (), 1):
         old, fitting = manifest["recipe"], set()
         for name, extractor in job.extractors.items():
             same = all(old[key] == recipe[key] for key in _SETTINGS.get(name, ("mel",)))
@@ -71,11 +107,36 @@ def adopt(
                 fitting.add(name)
         with contextlib.suppress(DataError, OSError):  # a damaged store is computed again
             for row, shard, at, valid in _find_unchanged(folder, manifest, job, wanted):
-                for name, extractor in job.extractors.items():
+                for name, extractor in job.extractors.items() if trusted(row, shard) else ():
                     if name in fitting and name in shard.schema and valid >= set(extractor.needs):
                         adopted[row][name] = shard.view(name, at)
                         valid.add(name)
     return adopted
+
+
+def _find_trusted(job: Job) -> Callable[[int, Shard], bool]:
+    """Return a test of whether an old shard's value really is of a row's sound."""
+    files = {audio.source_file(source): each[1:] for source, each in job.contents.items()}
+    alike = Counter(files.values())
+
+    @functools.cache
+    def written(shard: Shard) -> int | None:
+        return shard.path.stat().st_mtime_ns if is_intact(shard.path, shard.data) else None
+
+    @functools.cache
+    def decoded_alike(row: int) -> bool:
+        with contextlib.suppress(DataError):
+            return not differs_from_0_2(*job.spans[row])
+        return False
+
+    def trusted(row: int, shard: Shard) -> bool:
+        if (time := written(shard)) is None or not decoded_alike(row):
+            return False
+        # Two files of one size and time may have swapped names, if their status has changed since.
+        status = identity.stat(job.spans[row][0]) if alike[job.stamp(row)] > 1 else None
+        return not status or status.st_ctime_ns <= time
+
+    return trusted
 
 
 def _find_unchanged(
@@ -89,7 +150,6 @@ def _find_unchanged(
     columns = store.fields[: store.fields.index("seconds")]  # the features come after these
     index = Shard(folder / manifest["index"]["file"]).batch
     shards = [Shard(folder / entry["file"]) for entry in manifest["shards"]]
-    intact = functools.cache(lambda shard: is_intact(shard.path, shard.data))
     same_blanks = text.get("blank") == (job.tokenizer and job.tokenizer.blank)
     files = {span[0] for span in wanted}
     for i in np.flatnonzero([path in files for path in store["audio"]]):
@@ -100,12 +160,9 @@ def _find_unchanged(
         times = (None if np.isnan(t := item.get(key, np.nan)) else t for key in ("start", "end"))
         for row in wanted.get((item["audio"], *times), ()):
             timing = job.inputs[row]["timing"] if "durations" in recipe["extractors"] else None
-            found = _hash(salt, dict(item), {"symbols": symbols, "timing": timing}, Counter())
-            if found == shard.batch["#source"][at].as_py() and intact(shard):
+            inputs = {"symbols": symbols, "timing": timing}
+            found = _hash(salt, dict(item), inputs, job.stamp(row), Counter())
+            if found == shard.batch["#source"][at].as_py():
                 same_text = same_blanks and symbols == job.inputs[row]["symbols"]
-                yield (
-                    row,
-                    shard,
-                    at,
-                    {"audio", "rate", "timing", "mel_length", *["symbols"] * same_text},
-                )
+                valid = {"audio", "rate", "timing", "mel_length", *["symbols"] * same_text}
+                yield row, shard, at, valid

@@ -67,6 +67,8 @@ class MappedStore:
             self.shards += [memoryview(files[path]).cast("B") for path in shard_paths]
         self.arrays = [np.frombuffer(shard, np.uint8) for shard in self.shards]
         self.digests = _join([index["#digest"].to_numpy() for index in indexes])
+        made_from = (i["#inputs" if "#inputs" in i.schema.names else "#digest"] for i in indexes)
+        self.origins = _join([column.to_numpy() for column in made_from])
         self.shard_of = {name: _join([each[name] for each in numbers]) for name in self.fields}
         edges = {name: _join([i[name].values.to_numpy() for i in indexes]) for name in self.fields}
         self.spans = {name: (each[::2], each[1::2]) for name, each in edges.items()}

@@ -1,9 +1,9 @@
-"""`prepare`: work out what a store should hold, and compute only what it lacks."""
+"""`prepare`: from its options to the extractors and the recipe of a store."""
 
 import contextlib
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict
 from pathlib import Path
@@ -11,23 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from ttskit import audio
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import STRINGS, TIMES
 from ttskit.errors import DataError, check_choice
-from ttskit.features.driver import digest_json
 from ttskit.features.durations import open_timings
 from ttskit.features.extractors import Feature, built_in, from_feature
 from ttskit.features.mel import MelLike, resolve_mel
 from ttskit.fields import STANDARD_FIELDS
-from ttskit.files import StrPath, cache_folder, local_path
-from ttskit.store import legacy
-from ttskit.store.building import build
-from ttskit.store.cache import cached_folders
-from ttskit.store.recipe import Recipe, differences, merge, settings
+from ttskit.files import StrPath
+from ttskit.store.recipe import Recipe
 from ttskit.store.rows import Job
-from ttskit.store.shards import read_manifest
 from ttskit.store.store import Store, open_store
-from ttskit.store.writing import check_recipe, claim, sweep
+from ttskit.store.updating import update
 from ttskit.text import Tokenizer, tokenizer
 
 _RESERVED = {*STANDARD_FIELDS, *STRINGS, *TIMES, "speaker_id", "language_id"}
@@ -52,6 +48,7 @@ def prepare(
     codec: Any = None,
     durations: Any = None,
     features: Mapping[str, Feature] | None = None,
+    speakers: Sequence[str] | None = None,
     sample_rate: int | None = None,
     dtype: Any = _FLOAT32,
     like: Store | Recipe | StrPath | None = None,
@@ -67,9 +64,11 @@ def prepare(
     options add `pitch` (T,) in Hz, `energy` (T,), `wave` (S,) at the mel's rate or `sample_rate`,
     `codes` (T, K) from `codec`, `durations` (N,) in frames, and a field for each of `features`.
 
+    `speakers` lists the speakers' names in the order of their ids, which is otherwise sorted.
     `like` is another store, or its recipe: its ids are kept, and its settings become the defaults.
     `workers` is the number of threads, one for each core by default, and `executor` sends the work
     to a cluster instead. `errors="skip"` leaves bad rows out, and lists them in `store.skipped`.
+    `overwrite=True` allows other settings in `out`, or the loss of most of its rows.
 
     >>> import ttskit as tk
     >>> store = prepare(tk.demo_corpus()[:3], mel="vocos", text="english")
@@ -81,7 +80,7 @@ def prepare(
         raise TypeError(f"prepare takes a Corpus, not {corpus!r:.60}. Use read_corpus(path).")
     if not len(corpus):
         raise DataError("The corpus is empty. Check the selection or the split that made it.")
-    model = {} if like is None else _find_recipe(like)
+    model, like_folders = ({}, []) if like is None else _open_like(like)
     timings = None if durations is None else open_timings(durations, corpus)
     has_phones = timings is not None and timings.version.startswith("textgrid")
     had_phones = model.get("extractors", {}).get("durations", "").startswith("textgrid")
@@ -112,7 +111,7 @@ def prepare(
     sample_rate = config.sample_rate if config else sample_rate or model.get("sample_rate")
     sample_rate = sample_rate or getattr(codec, "sample_rate", None)
     if wave and not sample_rate:
-        sample_rate = _first_rate(corpus, errors == "skip")
+        sample_rate = _common_rate(corpus)
 
     table, dtype = None if text is None else tokenizer(text), np.dtype(dtype).name
     extractors = built_in(
@@ -126,8 +125,12 @@ def prepare(
     versions = {name: each.version for name, each in extractors.items() if each.version}
     fixed = {"mel": config and asdict(config), "sample_rate": sample_rate, "dtype": dtype}
     fixed |= {"extractors": versions}
-    job = Job(corpus, extractors, table, timings, errors == "skip")
-    store = _update(job, fixed, model, _folders(like), out, overwrite, workers, executor)
+    if speakers is not None:
+        fixed["speakers"] = names = list(map(str, speakers))
+        if isinstance(speakers, str | set | Mapping) or len(set(names)) < len(names):
+            raise ValueError("speakers= takes a list of different names, in the order of the ids.")
+    job = Job(corpus, extractors, table, timings, errors == "skip", workers, executor)
+    store = update(job, fixed, model, like_folders, out, overwrite)
     if store.skipped:
         warnings.warn(
             f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "
@@ -137,90 +140,22 @@ def prepare(
     return store
 
 
-def _first_rate(corpus: Corpus, skip: bool) -> int:
-    """Return the sample rate of the first row, or with `skip` of the first that can be read."""
-    for row in range(len(corpus)) if skip else ():
+def _common_rate(corpus: Corpus) -> int:
+    """Return the sample rate that all rows share. Those that cannot be read are reported later."""
+    examples = {}
+    for source in dict.fromkeys(corpus["audio"]):
         with contextlib.suppress(DataError):
-            return corpus.load_audio(row)[1]
-    return corpus.load_audio(0)[1]
+            examples[audio.read_header(source).rate] = source
+    if len(examples) > 1:
+        rates = ", ".join(f"{rate} Hz in {source}" for rate, source in examples.items())
+        raise DataError(f"The clips have several rates: {rates}. Choose one with sample_rate=.")
+    return next(iter(examples)) if examples else corpus.load_audio(0)[1]
 
 
-def _find_recipe(like: Store | Recipe | StrPath) -> Recipe:
+def _open_like(like: Store | Recipe | StrPath) -> tuple[Recipe, list[Path]]:
+    """Return the recipe of `like`, and its folders if it has any."""
     found = open_store(like) if isinstance(like, str | os.PathLike) else like
-    recipe = found.recipe if isinstance(found, Store) else found
+    recipe, path = (found.recipe, found.path) if isinstance(found, Store) else (found, ())
     if not isinstance(recipe, dict) or "extractors" not in recipe:
         raise ValueError("like= takes a store that prepare made, its folder or its recipe.")
-    return recipe
-
-
-def _folders(like: Any) -> list[Path]:
-    if isinstance(like, Store):
-        return list(like.path) if isinstance(like.path, tuple) else [like.path]
-    return [local_path(like)] if isinstance(like, str | os.PathLike) else []
-
-
-def _find_aligner(recipe: Recipe, folders: list[Path]) -> str | None:
-    """Return the aligner of the first of these stores that has one for the recipe's tokenizer."""
-
-    def kind(recipe: Recipe) -> list[object]:
-        return [recipe["extractors"]["durations"], *map(recipe["text"].get, ("name", "g2p"))]
-
-    for folder in folders:
-        with contextlib.suppress(DataError, OSError):
-            manifest = read_manifest(folder)
-            if "aligner" in manifest and kind(manifest["recipe"]) == kind(recipe):
-                return manifest["aligner"]
-    return None
-
-
-def _update(
-    job: Job,
-    fixed: Recipe,
-    like: Recipe,
-    like_folders: list[Path],
-    out: StrPath | None,
-    overwrite: bool,
-    workers: int | None,
-    executor: Executor | None,
-) -> Store:
-    """Return the job's store: the one that is there if it is up to date, or else a new one."""
-    recipe, rows = job.learn_tables(fixed, like), job.digest_rows()
-    if out is None:
-        folder = (
-            cache_folder() / digest_json(settings(recipe))[:12] / digest_json(recipe, rows)[:12]
-        )
-    else:
-        folder = local_path(out).resolve()
-    with claim(folder) as ours:
-        if (old := ours.manifest) and out is not None:
-            base = old["recipe"]  # a named folder's tables go on from those already there
-            if like:
-                base = like if differences(base, like) else merge(like, base)
-            recipe = job.learn_tables(fixed, base)
-            if not overwrite:  # a field may be added, since that loses nothing
-                added = recipe["extractors"] | old["recipe"].get("extractors", {})
-                check_recipe(folder, old["recipe"] | {"extractors": added}, recipe)
-        donors, notes = cached_folders() if out is None else [], {}
-        if recipe["extractors"].get("durations", "").startswith("learn"):
-            notes["aligner"] = job.fit(_find_aligner(recipe, [*like_folders, folder]), workers)
-        job.find_keys(recipe)
-        fields = [(each.field.pad, each.field.axis) for each in job.extractors.values()]
-        notes["sources"] = digest = digest_json(recipe, fields, rows, job.digest_keys(), job.faults)
-        if old and old.get("sources") == digest:
-            current: Path | None = folder
-        else:
-            current = legacy.find_current(job, recipe, [folder, *donors])
-        repairing = False
-        try:
-            store = open_store(current or folder) if current or old else None
-        except DataError as error:
-            warnings.warn(f"Repairing the store: {str(error).split('. ')[0]}.", stacklevel=3)
-            store, repairing = None, True
-        # Rows that were left out are tried again, since their fault may have passed.
-        if store and current and (not store.skipped or (job.skip and ours.unlocked)):
-            if not ours.unlocked:
-                sweep(folder, old)
-            return store
-        ours.require_lock()
-        del store  # Windows cannot delete a file that is mapped
-        return build(job, recipe, folder, donors, repairing, workers, executor, notes)
+    return recipe, [path] if isinstance(path, Path) else list(path)

@@ -1,4 +1,4 @@
-"""A corpus's rows before their audio is read: tokens, id tables and each value's key."""
+"""A corpus's rows before their audio is decoded: tokens, id tables and each value's key."""
 
 import contextlib
 import hashlib
@@ -7,6 +7,7 @@ import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttskit import audio
-from ttskit.audio import identity
+from ttskit.audio.identity import Content, hash_sources
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import at_row, spans_of
 from ttskit.errors import DataError
@@ -66,16 +67,18 @@ class Job:
         text: Tokenizer | None,
         timings: Timings | None,
         skip: bool,
+        workers: int | None,
+        executor: Executor | None,
     ) -> None:
+        self.workers, self.executor = workers or None, executor
         self.corpus, self.extractors, self.tokenizer, self.skip = corpus, extractors, text, skip
         taken = [*extractors, *["tokens"] * bool(text)]
         self.table, self.json_columns = passed_columns(corpus, taken)
         self.spans = spans_of(corpus)
         self.faults: list[str] = []
         self.inputs: dict[int, Item] = {}  # each usable row's "symbols" and "timing"
-        self.labels: dict[int, Item] = {}  # its speaker's, language's and tokens' ids
+        self.contents: dict[str, Content] = {}  # of each source that can be read
         self.keys: dict[int, Keys] = {}
-        self.stamps = {source: stamp(source) for source in {span[0] for span in self.spans}}
         with progress("Reading texts", len(corpus)) as bar:
             for row, said in enumerate(zip(corpus["text"], corpus["language"])):
                 try:
@@ -94,7 +97,7 @@ class Job:
         self.faults.append(str(at_row(self.corpus, row, error)))
 
     def learn_tables(self, settings: Recipe, base: Recipe) -> Recipe:
-        """Return the recipe, with what is new appended to the tables of `base` in sorted order."""
+        """Return the recipe. Its tables begin with those of `base`, unless `settings` fix them."""
         recipe = settings | {"text": None}
         if text := self.tokenizer:
             if base.get("text") and base["text"]["name"] == text.name:
@@ -105,68 +108,86 @@ class Job:
         for column in ("speaker", "language"):
             known = base.get(f"{column}s", [])
             names = set(self.table[column].unique().to_pylist())
-            recipe[f"{column}s"] = known + sorted(names.difference(known))
+            recipe.setdefault(f"{column}s", known + sorted(names.difference(known)))
         return json.loads(json.dumps(recipe))
 
-    def digest_rows(self) -> str:
-        """Hash all that the corpus says of its rows, which leaves out the audio files."""
-        starts = range(0, len(self.table), 4096)
-        tables = [digest_json(self.table.slice(first, 4096).to_pydict()) for first in starts]
+    def digest_rows(self, table: pa.Table) -> str:
+        """Hash some of the corpus's columns, with its symbols and timings."""
+        starts = range(0, len(table), 4096)
+        tables = [digest_json(table.slice(first, 4096).to_pydict()) for first in starts]
         return digest_json(tables, self.json_columns, [_keys(i) for i in self.inputs.values()])
 
-    def fit(self, saved: str | None, workers: int | None) -> str:
+    def check_rows(self, recipe: Recipe) -> None:
+        """Reject the rows that the tables have no id for. Then hash the others' audio."""
+        table = tokenizer(recipe) if self.tokenizer else None
+        speakers, known = self.corpus["speaker"], set(recipe["speakers"])
+        for row, inputs in list(self.inputs.items()):
+            try:
+                if table:
+                    table.check(inputs["symbols"])
+                if speakers[row] not in known:
+                    raise DataError(f"The speaker {speakers[row]!r} is not in speakers=. Add it.")
+            except DataError as error:
+                self.reject(row, error)
+                del self.inputs[row]
+        sources = (self.spans[row][0] for row in self.inputs)
+        contents = hash_sources(sources, self.workers, self.executor)
+        self.contents = {name: each for name, each in contents.items() if isinstance(each, Content)}
+        for row in list(self.inputs):
+            if isinstance(fault := contents[self.spans[row][0]], DataError):
+                self.reject(row, fault)
+                del self.inputs[row]
+        self.require_a_row(bool(self.inputs))
+
+    def require_a_row(self, any_left: bool) -> None:
+        if not any_left:
+            count, first = len(self.corpus), self.faults[0]
+            raise DataError(f"None of the {count:,} rows is usable. The first: {first}")
+
+    def fit(self, saved: str | None) -> str:
         """Give the extractor of durations its aligner, `saved` or else newly learnt, as JSON."""
         extractor = replace(self.extractors["durations"], learnt=saved)
         if not saved:
-            rows = [
-                (self.spans[row], each, self._stand_ins(row)) for row, each in self.inputs.items()
-            ]
-            extractor = driver.fit(extractor, rows, workers or None)
+            rows = [(self.spans[i], self.inputs[i], self.stand_ins(i)) for i in self.inputs]
+            extractor = driver.fit(extractor, rows, self.workers)
         self.extractors["durations"] = extractor
         return str(extractor.learnt)
 
-    def find_keys(self, recipe: Recipe) -> None:
-        """Give each row its ids, and each of its values a key."""
+    def find_keys(self) -> None:
+        stand_ins = map(self.stand_ins, self.inputs)
+        self.keys = dict(zip(self.inputs, driver.find_keys(self.extractors, stand_ins)))
+
+    def stand_ins(self, row: int) -> Item:
+        """Return a plain value for each of a row's inputs, to make its keys from."""
+        span = self.spans[row]
+        return _keys(self.inputs[row]) | {"audio": self.contents[span[0]].sound(span), "rate": None}
+
+    def stamp(self, row: int) -> tuple[int, int]:
+        """Return the size and modification time of a row's file."""
+        return self.contents[self.spans[row][0]][1:]
+
+    def items(self, recipe: Recipe) -> Iterator[Item]:
+        """Yield the fields of each usable row that no audio goes into: its columns and its ids."""
         table = tokenizer(recipe) if self.tokenizer else None
         ids = {c: {n: i for i, n in enumerate(recipe[f"{c}s"])} for c in ("speaker", "language")}
-        names = {column: self.corpus[column] for column in ids}
-        for row, inputs in self.inputs.items():
-            labels: Item = {f"{c}_id": ids[c][names[c][row]] for c in ids}
-            try:
-                if table:
-                    labels["tokens"] = np.array(table.look_up(inputs["symbols"]), np.int32)
-                self.labels[row] = labels
-            except DataError as error:
-                self.reject(row, error)
-        keyed = {name: _as_released(each) for name, each in self.extractors.items()}
-        self.keys = dict(
-            zip(self.labels, driver.find_keys(keyed, map(self._stand_ins, self.labels)))
-        )
-
-    def _stand_ins(self, row: int) -> Item:
-        span = self.spans[row]
-        return _keys(self.inputs[row]) | {"audio": (span, self.stamps[span[0]]), "rate": None}
-
-    def digest_keys(self) -> str:
-        return hashlib.sha256(
-            b"".join(k for row in self.keys.values() for k in row.values())
-        ).hexdigest()
-
-    def items(self) -> Iterator[Item]:
-        """Yield the fields of each usable row that no audio goes into."""
         items = (item for batch in self.table.to_batches(1024) for item in batch.to_pylist())
-        return (item | self.labels[row] for row, item in enumerate(items) if row in self.labels)
+        for row, item in enumerate(items):
+            if inputs := self.inputs.get(row):
+                item |= {f"{column}_id": ids[column][item[column]] for column in ids}
+                if table:
+                    item["tokens"] = np.array(table.look_up(inputs["symbols"]), np.int32)
+                yield item
 
     def estimate_seconds(self, rows: Sequence[int]) -> dict[int, float]:
         """Return the rows' lengths, from their times or else their files' sizes."""
-        sharers = Counter(audio.source_file(source) for source in self.stamps)
+        sharers = Counter(audio.source_file(source) for source in self.contents)
         seconds, sizes = {}, defaultdict[str, dict[int, float]](dict)
         for row in rows:
             source, start, end = self.spans[row]
             if end is not None:
                 seconds[row] = end - (start or 0)
             else:
-                size = (self.stamps[source] or (0,))[0] / sharers[file := audio.source_file(source)]
+                size = self.contents[source].size / sharers[file := audio.source_file(source)]
                 sizes[os.path.splitext(file)[1]][row] = size
         for alike in sizes.values():
             length, size = 1e-9, 1e-4  # with no readable header, 100 kB a second
@@ -183,14 +204,6 @@ def _keys(inputs: Item) -> dict[str, Any]:
     return {"symbols": "\x1f".join(inputs["symbols"]), "timing": timing and timing.key}
 
 
-def _as_released(extractor: Extractor) -> Extractor:
-    """Return an extractor with the key that stores of format version 2 give it."""
-    if str(extractor.version).startswith("key "):
-        return replace(extractor, settings=None)
-    return replace(extractor, version=1) if extractor.fit else extractor
-
-
-def stamp(source: str) -> tuple[int, int] | None:
-    """Return the size and modification time of a source's file, or None if it has none."""
-    status = identity.stat(source)
-    return status and identity.stamp(status)
+def digest_keys(rows: dict[int, Keys]) -> str:
+    joined = b"".join(key for keys in rows.values() for key in keys.values())
+    return hashlib.sha256(joined).hexdigest()

@@ -18,7 +18,7 @@ from ttskit.errors import DataError
 from ttskit.fields import FLOAT_FIELDS, Field, Schema, describe, plain
 from ttskit.files import write_atomic
 
-FORMAT, VERSION, MANIFEST = "ttskit-store", 2, "manifest.json"
+FORMAT, VERSION, MANIFEST = "ttskit-store", 3, "manifest.json"
 FILE_NAME = re.compile(r"[0-9a-f]{32}\.arrow")
 SHARD_BYTES = 2**25
 DAMAGE = (pa.ArrowException, ValueError, LookupError, TypeError)  # what parsing a bad file raises
@@ -66,7 +66,7 @@ def write_shard(
     arrays, typed = {"#key": pa.array(keys, pa.binary(16))} if keys else {}, dict(schema)
     for name, values in columns.items():
         if name != "audio":  # moving the recordings changes no item
-            digests += _digest(name, values)
+            digests += digest_values(name, values)
         field = schema[name]
         if field.kind in ("string", "json"):
             arrays[name] = pa.array(values, pa.large_string())
@@ -85,7 +85,7 @@ def write_shard(
     return write_columns(folder, pa.RecordBatch.from_pydict({"#digest": digests} | arrays), typed)
 
 
-def _digest(name: str, values: Sequence[Any]) -> np.ndarray:
+def digest_values(name: str, values: Sequence[Any]) -> np.ndarray:
     """Hash each value to 64 bits. Arrays go through CRC-32, as SHA-256 takes as long as a mel."""
     texts = (v if isinstance(v, str) else f"{v.shape}{zlib.crc32(v.data)}" for v in values)
     hashes = (hashlib.blake2b(f"{name}:{text!a}".encode(), digest_size=8) for text in texts)
@@ -195,6 +195,9 @@ class Shard:
         return np.frombuffer(self.data[start:stop], field.dtype).reshape(shape)
 
 
+Kept = dict[bytes, tuple[Shard, int]]  # where the value with each key lies
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     """Return a store's manifest, whose file names cannot lead outside its folder."""
     path = folder / MANIFEST
@@ -207,14 +210,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] != FORMAT:
             raise ValueError(f"its format is not {FORMAT!r}")
-        if (version := manifest["version"]) in (1, VERSION):
+        if (version := manifest["version"]) in range(1, VERSION + 1):
             _check_manifest(manifest)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(
             f"{path} is not a store's manifest, or is damaged ({error!r}). Choose another "
             "folder, or delete this file and make the store again."
         ) from None
-    if version not in (1, VERSION):
+    if version not in range(1, VERSION + 1):
         raise DataError(
             f"{path} has format version {version}, and this release reads up to version "
             f"{VERSION}. Upgrade ttskit."

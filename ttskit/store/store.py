@@ -132,8 +132,14 @@ class Store(Selectable, HasSource):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the selected items, in order. Moving the store does not change it."""
-        digests = self._mapped.digests if self._rows is None else self._mapped.digests[self._rows]
+        """A hash of the selected items in order, wherever their files lie.
+
+        For `prepare`'s items it covers their inputs and the recipe, so any CPU gives the same.
+        """
+        return self._hash(self._mapped.origins)
+
+    def _hash(self, digests: np.ndarray) -> str:
+        digests = digests if self._rows is None else digests[self._rows]
         old = all(manifest["version"] == 1 for manifest in self._mapped.manifests)
         return hashlib.sha256(digests.data).hexdigest()[: _OLD_DIGITS if old else _DIGITS]
 
@@ -173,7 +179,8 @@ class Store(Selectable, HasSource):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = slice(len(self)) if self._rows is None else self._rows
-        return _reopen, ([str(folder) for folder in self._mapped.folders], self.fingerprint, rows)
+        folders = [str(folder) for folder in self._mapped.folders]
+        return _reopen, (folders, self._hash(self._mapped.digests), rows)
 
     def _facts(self) -> list[str]:
         facts = [f"{len(self):,} items"]
@@ -221,9 +228,15 @@ def source_of(data: object) -> Selection | None:
 
 
 def has_fingerprint(data: Any, saved: str) -> bool:
-    """Tell whether a dataset has a fingerprint, which may date from format version 1."""
-    if not isinstance(data, Store) or len(saved) == len(data.fingerprint) or len(saved) == _DIGITS:
-        return saved == data.fingerprint
+    """Tell whether a dataset has a fingerprint. Earlier releases hashed the items' values."""
+    if saved == data.fingerprint:
+        return True
+    if not isinstance(data, Store):  # its own is that of the store inside it, then its settings
+        inside, (head, _, settings) = getattr(data, "_store", None), saved.partition(" ")
+        alike = isinstance(inside, Store) and data.fingerprint.endswith(f" {settings}")
+        return alike and has_fingerprint(inside, head)
+    if len(saved) != _OLD_DIGITS or len(data.fingerprint) == _OLD_DIGITS:
+        return saved == data._hash(data._mapped.digests)
     whole = hashlib.sha256()  # of each item's SHA-256, so the features are read once
     for item in data:
         digest = hashlib.sha256()
@@ -268,7 +281,7 @@ def _reopen(folders: list[str], fingerprint: str, rows: np.ndarray | slice) -> S
         store = store if rows.stop == len(store) else store[rows]
     elif rows.max(initial=-1) < len(store):
         store = store[rows]
-    if store.fingerprint != fingerprint:
+    if store._hash(store._mapped.digests) != fingerprint:
         raise DataError(
             f"The store in {', '.join(folders)} was replaced after this object was made. "
             "Open it again with open_store."

@@ -60,7 +60,8 @@ def write_store(
     Items are dicts with the same keys, of strings, numbers and arrays with time first.
     `pad_values` default to the dataset's own. If you made the items by editing a store's, pass
     that store as `like` to keep its recipe, padding and types. An earlier store in the folder is
-    replaced once the new one is complete. If its recipe differs, this needs `overwrite=True`.
+    replaced once the new one is complete. If its recipe differs, or most of its items would be
+    lost, this needs `overwrite=True`.
 
     >>> store = write_store("store", ({"mel": np.zeros((n, 80))} for n in (3, 5)))
     >>> store.lengths("mel"), store[0]["mel"].dtype
@@ -70,7 +71,7 @@ def write_store(
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
     pads = {**find_pad_values(origin), **(pad_values or {})}
-    unchanged = items is origin
+    copied = items is origin
     model = source.schema if (source := source_of(origin)) else {}
     total = len(items) if isinstance(items, Sized) else None
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
@@ -83,10 +84,39 @@ def write_store(
         if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
         names = write_items(folder, chain(head, items), total, model, pad_values or ())
+        if old and not overwrite:
+            _check_loss(folder, old, names)
         declared = source.mapped.manifests[0].get("axes", {}) if source else {}
         # Changed items may have other lengths, so their axes of time are inferred afresh.
-        axes = {name: axis for name, axis in declared.items() if unchanged or axis is None}
-        return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes)
+        axes = {name: axis for name, axis in declared.items() if copied or axis is None}
+        rows = np.arange(total or 0)
+        inputs = source.mapped.origins[source.locate(rows)] if source and copied else None
+        return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes, inputs)
+
+
+def _check_loss(folder: Path, old: dict[str, Any], names: list[str]) -> None:
+    """Refuse new shards that lack most of the old store's ids, or without ids most of its items."""
+    try:
+        store, batches = open_store(folder), [Shard(folder / name).batch for name in names]
+    except DataError:
+        return  # a damaged store is made again
+    staying = sum(map(len, batches))
+    if "id" in store.fields and "id" in batches[0].schema.names:
+        ids = {str(each) for batch in batches for each in batch["id"].to_pylist()}
+        staying = sum(str(each) in ids for each in store["id"].tolist())
+    try:
+        check_loss(folder, staying, len(store))
+    except DataError:
+        sweep(folder, old)
+        raise
+
+
+def check_loss(folder: Path, staying: int, count: int) -> None:
+    if 2 * staying < count:
+        raise DataError(
+            f"{folder} holds a store of {count:,} items, and this call would delete "
+            f"{count - staying:,} of them. Choose another folder, or pass overwrite=True."
+        )
 
 
 def write_items(
@@ -209,9 +239,13 @@ def commit(
     recipe: Recipe,
     pad_values: Mapping[str, float],
     axes: Mapping[str, str | None],
+    inputs: np.ndarray | None = None,
     **notes: Any,
 ) -> Store:
-    """Write the index and the manifest that make these parts the store."""
+    """Write the index and the manifest that make these parts the store.
+
+    `inputs` has a hash of what each item was made from, which the fingerprint then goes by.
+    """
     files: list[str] = []
     index: dict[str, Any] = {"#digest": np.uint64(0)}
     schema: Schema = {}
@@ -227,6 +261,8 @@ def commit(
             index[name], places[name] = pa.FixedSizeListArray.from_arrays(spans.ravel(), 2), place
         schema |= part[0].schema
         files += [shard.path.name for shard in part]
+    if inputs is not None:
+        index["#inputs"] = inputs
     index["#shard"], index["#row"] = main = places[frame_field(schema) or next(iter(schema))]
     for name, place in places.items():
         if place is not main:
