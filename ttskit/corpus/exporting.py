@@ -148,6 +148,8 @@ class Export:
         lists = np.array(self._name_lists(TRAIN in sides and VAL in sides))[sides]
         places = np.empty((len(new), 2), object)  # each row's file and line
         with self._filling():
+            for side in np.unique(sides):
+                homes[side].mkdir(parents=True, exist_ok=True)
             seconds, lowered = self._write_wavs(corpus, paths)
             for name in np.unique(lists):
                 rows, path = np.flatnonzero(lists == name), self.folder / name
@@ -212,7 +214,6 @@ class Export:
             samples = np.clip(np.round(wave / peak * 32768), -32768, 32767).astype(np.int16)
             soundfile.write(data := io.BytesIO(), samples, rate, "PCM_16", format="WAV")
             try:  # by Python, since libsndfile hides the system's cause
-                paths[i].parent.mkdir(parents=True, exist_ok=True)
                 paths[i].write_bytes(data.getbuffer())
             except OSError as error:
                 message = f"{where(corpus, i)}: cannot write {paths[i]}: {error.strerror}."
