@@ -96,7 +96,7 @@ def _refuse_bomb(path: StrPath, unpacked: int, packed: int) -> bool:
 def _check_text(text: str, path: StrPath, number: int, encoding: str | None) -> None:
     """Refuse bytes that are not text, and a line over the limit. `text` begins on line `number`."""
     fix = "Save it as UTF-8" + ("" if encoding == UTF8 else ", or name its encoding with encoding=")
-    for mark, sign in (_UNDECODABLE, ""), ("\0", " text (it holds a zero byte)"):
+    for mark, sign in (_UNDECODABLE, ""), ("\0", ", or it holds a zero byte that must be removed"):
         if (at := text.find(mark)) >= 0:
             cause = f"not {(encoding or UTF8).upper()}{sign}. {fix}."
             _refuse(path, number + text.count("\n", 0, at), cause)

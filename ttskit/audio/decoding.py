@@ -51,7 +51,7 @@ class Clip:
         """
         if self.samples.shape[1] == 1:
             return None
-        covariance = np.cov(self.samples.T, bias=True)
+        covariance = np.cov(self.samples[:: len(self.samples) // 2**14 | 1].T, bias=True)
         power, mixed = covariance.diagonal(), covariance.mean()
         if power.max() > 1e-7 and mixed < 1e-4 * power.max():
             cause = "cancel, so their mix is silent. Keep one, or add #channel=0 to its path."

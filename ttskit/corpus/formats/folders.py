@@ -59,7 +59,7 @@ def read_clips(path: Path, clips: list[Clip], load: Load, reading: Reading) -> p
     """Read clips that are described by files beside them, in a folder or a tar."""
     known, records, files = [], [], []
     for clip, found in clips:
-        id = clip.get("id") or Path(clip["_id_from"]).stem
+        id = clip.get("id") or clip["_id_from"].rpartition("/")[2].rpartition(".")[0]
         if not found:
             cause = "no transcript. Put one beside it, in a .txt or .json file of its name."
             reading.reject(clip["audio"], None, cause, id)

@@ -56,9 +56,9 @@ def read(path: Path, reading: Reading) -> pa.Table:
             reading.reject(f"{path}#{name}", None, cause, _key(name))
     wanted = [name for name in texts if name in used]
     data = dict(zip((f"{path}#{name}" for name in wanted), tars.read_members(path, wanted)))
-    rows = []
+    rows, folder = [], path.as_posix()
     for name, found in clips.items():
-        clip = {"audio": f"{path}#{name}", "_id_from": f"{path.as_posix()}/{name}"}
+        clip = {"audio": f"{path}#{name}", "_id_from": f"{folder}/{name}"}
         rows.append((clip, [f"{path}#{text}" for text in found]))
     return read_clips(path, rows, lambda f: decode_text(data[f], f, reading.encoding), reading)
 

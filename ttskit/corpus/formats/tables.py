@@ -211,7 +211,9 @@ def _find_fault(row: list[str], needed: int, width: int) -> str:
     if width > 1 and (len(row) == 1 or (not row[1] and _is_title(row))):
         return "no transcript. Add it after a separator."
     if len(row) < needed or "".join(row[width:]).strip():
-        return f"{len(row)} fields found, {needed} expected. Look for a stray separator."
+        return (
+            f"{len(row)} fields found, {needed} expected. Look for a stray separator or line end."
+        )
     return ""
 
 
