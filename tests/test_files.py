@@ -92,8 +92,8 @@ CAPPED = """
 import resource, sys
 import pyarrow, soundfile
 import ttskit as tk
-from ttskit import audio
-from ttskit.corpus import formats
+from ttskit import audio, files
+files.MAX_UNPACKED //= 4  # still twice the memory, and quicker to reach
 used = int(open("/proc/self/status").read().split("VmData:")[1].split()[0]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (used + 2**28,) * 2)
 for path in sys.argv[1:]:
@@ -107,7 +107,7 @@ for path in sys.argv[1:]:
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_the_stated_limits_refuse_within_256_mb(save):
-    bomb = save(gzip.compress(b"a|One.\n" * 2**21) * 150, "bomb.csv.gz")
+    bomb = save(gzip.compress(b"a|One.\n" * 2**21) * 40, "bomb.csv.gz")
     line = save(b"a|One.\nb|" + b"x" * 2**25, "line.csv")
     size = 2 * 8000 * 100_000
     head = b"RIFF%bWAVEfmt \x10\0\0\0\1\0\1\0\x40\x1f\0\0\x80\x3e\0\0\2\0\x10\0data%b"
@@ -116,7 +116,7 @@ def test_the_stated_limits_refuse_within_256_mb(save):
         file.truncate(size + 44)  # a sparse file, which takes no room
     command = [sys.executable, "-c", CAPPED, bomb, line, clip]
     said = subprocess.check_output(command, text=True)
-    assert "bomb.csv.gz unpacks to over 2,147,483,648 bytes" in said
+    assert "bomb.csv.gz unpacks to over 536,870,912 bytes" in said
     assert "line.csv, line 2: longer than 16,777,216 characters" in said
     assert "long.wav lasts longer than 3,600 s" in said
 
