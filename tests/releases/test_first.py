@@ -67,10 +67,9 @@ class Codec:
         raise AssertionError("the codes are stored already")
 
 
-def test_an_unchanged_prepare_takes_a_store_over_without_computing(work_in, monkeypatch):
-    work_in(V1 / "objects")
-    monkeypatch.setattr("torch.fft.rfft", None)  # which every mel needs
-    corpus = relative_corpus({
+def old_tones():
+    """Return the corpus that `objects/prepared` was made from."""
+    return relative_corpus({
         "id": [f"t{n}" for n in range(6)],
         "audio": [f"audio/t{n}.wav" for n in range(6)],
         "text": ["a", "ab", "abé"] * 2,
@@ -80,6 +79,12 @@ def test_an_unchanged_prepare_takes_a_store_over_without_computing(work_in, monk
         "vector": pa.array([[1.0, 0.0], [0.0, 1.0], *[[0.0, 0.0]] * 4], pa.list_(pa.float64(), 2)),
         "frames": [[6], [7, 1], [8, 1, 1], [12], [13, 1], [14, 1, 1]],
     })  # fmt: skip
+
+
+def test_an_unchanged_prepare_takes_a_store_over_without_computing(work_in, monkeypatch):
+    work_in(V1 / "objects")
+    monkeypatch.setattr("torch.fft.rfft", None)  # which every mel needs
+    corpus = old_tones()
     options = {"energy": True, "wave": True, "durations": "frames"}
     for _ in range(2):
         store = tk.prepare(corpus, "prepared", codec=Codec(), **options)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.releases.conftest import work_in  # noqa: F401 (a fixture)
 from tests.toys import tone_corpus
 from ttskit.features import driver
 

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 import ttskit as tk
-from tests.releases.conftest import FIXTURES, relative_corpus, work_in  # noqa: F401
+from tests.releases.conftest import FIXTURES, relative_corpus
 from tests.releases.test_second import EXPECTED, RELEASE, check_items
 from tests.store.test_preparing import Codec
 from tests.toys import assert_all_same, tone_corpus, write_tone
 from ttskit.features import mel
 from ttskit.store import writing
 from ttskit.store.cache import clear_cache
+from ttskit.text import Tokenizer
 
 
 @pytest.fixture
@@ -190,7 +191,7 @@ OLD["features"] = {
 
 
 @pytest.fixture
-def old_corpus(work_in):  # noqa: F811
+def old_corpus(work_in):
     """The corpus behind the second release's stores, in a copy of their folder."""
     work_in(RELEASE)
     return relative_corpus(EXPECTED["corpus"])
@@ -233,7 +234,7 @@ def test_an_old_value_is_not_trusted_if_two_files_may_have_swapped_names(old_cor
     assert computed() == ["c0"]
 
 
-def test_a_sample_of_format_version_3_opens_whole_and_is_up_to_date(work_in, computed):  # noqa: F811
+def test_a_sample_of_format_version_3_opens_whole_and_is_up_to_date(work_in, computed):
     """It holds the tones of `fixtures/v1`, the last of them skipped. Never regenerate it."""
     work_in(FIXTURES / "v1/objects")
     store = tk.open_store(shutil.copytree(FIXTURES / "v3/store", "third"))
@@ -253,6 +254,16 @@ def test_a_clip_that_is_now_decoded_differently_is_computed(old_corpus, said, mo
     monkeypatch.setattr("ttskit.store.legacy.differs_from_0_2", lambda path, *_: "c1" in path)
     tk.prepare(old_corpus[:4], like=EXPECTED["cached"]["path"])
     assert said().startswith("Reused 3 of 4 rows and computed 1 (seconds, mel). Took over")
+
+
+def test_texts_that_are_now_read_differently_are_named(old_corpus, said, monkeypatch):
+    split, changed = Tokenizer.split, old_corpus[3]["text"]
+    monkeypatch.setattr(
+        Tokenizer, "split", lambda self, text, *a: split(self, text, *a)[int(text == changed) :]
+    )
+    with pytest.warns(UserWarning, match=f"1 of the texts.*{old_corpus[3]['id']}"):
+        tk.prepare(old_corpus, "store", **OLD)
+    assert said().startswith("Reused 5 of 6 rows and computed 1 (durations, token_energy).")
 
 
 def test_ids_that_an_earlier_release_left_in_the_cache_are_not_changed_unasked(old_corpus):

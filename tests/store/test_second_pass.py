@@ -9,14 +9,12 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ttskit as tk
-from tests.releases.conftest import relative_corpus
-from tests.releases.test_first import EXPECTED, V1
+from tests.releases.test_first import EXPECTED, V1, old_tones
 from tests.store.test_preparing import Codec
 from tests.toys import assert_all_same, write_tone
 from ttskit.cli import main
@@ -204,22 +202,10 @@ OLD = {"energy": True, "wave": True, "durations": "frames", "codec": OldCodec()}
 
 
 @pytest.fixture
-def old_corpus(tmp_path, monkeypatch):
+def old_corpus(work_in):
     """The corpus behind the stores of format version 1, in a copy of their folder."""
-    monkeypatch.chdir(shutil.copytree(V1 / "objects", tmp_path / "objects"))
-    monkeypatch.setenv("TTSKIT_CACHE", "cache")
-    for path in Path("audio").iterdir():
-        os.utime(path, (10**9, 10**9))
-    return relative_corpus({
-        "id": [f"t{n}" for n in range(6)],
-        "audio": [f"audio/t{n}.wav" for n in range(6)],
-        "text": ["a", "ab", "abé"] * 2,
-        "speaker": ["zo", "mo"] * 3,
-        "score": [0.5, None, 1.5, 2.0, 2.5, 3.0],
-        "words": [["w"] * n for n in range(6)],
-        "vector": pa.array([[1.0, 0.0], [0.0, 1.0], *[[0.0, 0.0]] * 4], pa.list_(pa.float64(), 2)),
-        "frames": [[6], [7, 1], [8, 1, 1], [12], [13, 1], [14, 1, 1]],
-    })  # fmt: skip
+    work_in(V1 / "objects")
+    return old_tones()
 
 
 def test_a_version_1_store_gives_its_values_to_an_edited_corpus(old_corpus, computed):

@@ -72,7 +72,7 @@ def build(
         names, places = _place(wanted, kept, folder, bool(donors), job.workers)
         parts.append((names, np.array([places[key] for key in keys])))
     fields = {name: extractor.field for name, extractor in job.extractors.items()}
-    pads = {name: field.pad for name, field in fields.items() if field.pad or name == "mel"}
+    pads = {name: field.pad or 0 for name, field in fields.items() if field.pad or name == "mel"}
     axes = {name: field.axis for name, field in fields.items() if field.axis != "unknown"}
     columns = np.concatenate([Shard(folder / name).batch["#digest"] for name in row_shards])
     inputs = columns[picks] + _digest_sounds(job, recipe, rows)

@@ -6,6 +6,7 @@ for each value in version 2. A value whose hash still holds is taken over instea
 
 import contextlib
 import functools
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +25,7 @@ from ttskit.fields import Item
 from ttskit.store.recipe import Recipe, differences, settings
 from ttskit.store.rows import Job, digest_keys
 from ttskit.store.shards import Kept, Shard, is_intact, read_manifest
-from ttskit.store.store import open_store, source_of
+from ttskit.store.store import Store, open_store, source_of
 
 _LABELS = ("speaker_id", "language_id", "tokens")
 # The settings in the recipe that a field depends on, if not on the mel's alone.
@@ -54,6 +55,19 @@ def check_ids(job: Job, recipe: Recipe, cached: Iterable[Path]) -> None:
             f"An earlier release stored these clips with other token ids, in {folder}. If a model "
             f"was trained on those ids, keep them: pass like={str(folder)!r}. If not, delete that "
             "folder, or run `ttskit cache --clear`."
+        )
+
+
+def warn_of_new_tokens(job: Job, recipe: Recipe, store: Store) -> None:
+    """Say so if an old store's unchanged texts are read as other tokens today."""
+    before = dict(zip(zip(store["id"], store["text"]), store["tokens"]))
+    pairs = ((item, before.get((item["id"], item["text"]))) for item in job.items(recipe))
+    known = ((item, old) for item, old in pairs if old is not None)
+    if ids := [item["id"] for item, old in known if not np.array_equal(old, item["tokens"])]:
+        warnings.warn(
+            f"This release reads {len(ids):,} of the texts as other tokens than the one that made "
+            f"{store.path}, so they are replaced. The first has the id {ids[0]!r}.",
+            stacklevel=4,
         )
 
 

@@ -54,6 +54,8 @@ def update(
         notes["sources"] = sources
         if store and old["version"] < VERSION:
             sources = legacy.find_sources(job, recipe, old["version"], fields)
+            if guarded and job.tokenizer and "sources" in old:
+                legacy.warn_of_new_tokens(job, recipe, store)
         is_right = store and old.get("sources") == sources and (job.skip or not store.skipped)
         # Rows that were left out are tried again, since their fault may have passed.
         if store and is_right and old.get("paths") == paths and not store.skipped:
