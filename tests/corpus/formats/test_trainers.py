@@ -131,6 +131,7 @@ def test_xttss_own_reader(ljspeech, tmp_path):
     read = their_function("TTS/tts/datasets/formatters.py", "coqui")
     ljspeech = ljspeech[['"' in text for text in ljspeech["text"]]]
     new = ljspeech.export(tmp_path / "out", format="xtts")
+    (tmp_path / "out/wavs").mkdir(exist_ok=True)
     for path in new["audio"]:
         Path(path).touch()
     for split, name in ("train", "metadata_train.csv"), ("val", "metadata_eval.csv"):
