@@ -228,7 +228,7 @@ def test_a_store_shows_its_own_mel_and_alignment(corpus, tmp_path):
 def test_it_fits_a_layout_and_leaves_a_still_picture(corpus, tmp_path, monkeypatch, recwarn):
     monkeypatch.setattr(Explorer, "_draw", DRAW)
     labelled = corpus[2:3].with_columns(phonemes="$x^$ \U0010fffd", durations=[[86, 86]])
-    mels = tk.write_store(tmp_path / "store", [{"mel": np.zeros((9, 4), np.float32)}])
+    mels = tk.write_store(tmp_path / "store", [{"mel": np.zeros((9, 4), np.float32)}] * 2)
     for data in labelled, mels:
         explorer = Browser(data, tmp_path).explorer
         assert base64.b64decode(explorer._repr_mimebundle_()["image/png"]).startswith(b"\x89PNG")

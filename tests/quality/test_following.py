@@ -1,8 +1,12 @@
 """A decision belongs to the sound that it was made on, whatever happens to ids and files."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile as sf
 
@@ -105,6 +109,23 @@ def test_a_decision_waits_for_its_split_and_for_audio_that_is_away(corpus, tmp_p
     review.apply(corpus)
     (tmp_path / "away").rename(tmp_path / "first")
     assert rows(review.apply(corpus))[2] == REVIEWED[1]
+
+
+def test_an_old_review_of_parquet_rows_without_ids_applies_and_survives_a_dropped_row(
+    corpus, tmp_path
+):
+    def read(rows):
+        cells = [
+            {"audio": {"bytes": Path(r["audio"]).read_bytes()}, "text": r["text"]} for r in rows
+        ]
+        pq.write_table(pa.Table.from_pylist(cells), tmp_path / "train.parquet")
+        return tk.read_corpus(tmp_path / "train.parquet")
+
+    old = {"format": "ttskit review", "version": 1, "decisions": {"train-1": {"text": "Too."}}}
+    (tmp_path / "review.json").write_text(json.dumps(old), encoding="utf-8")
+    review = tk.Review(tmp_path / "review.json")
+    assert review.apply(read(corpus))["text"].tolist() == ["Won.", "Too.", "Three."]
+    assert review.apply(read(corpus[1:]))["text"].tolist() == ["Too.", "Three."]
 
 
 def test_a_later_decision_by_id_adds_to_the_earlier_one(corpus, review):

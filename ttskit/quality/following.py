@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ttskit.audio import sources
 from ttskit.audio.identity import Content, hash_sources
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import spans_of
@@ -46,18 +48,27 @@ class Follower:
 
     def __init__(self, corpus: Corpus) -> None:
         self._spans = dict(zip(corpus["id"], spans_of(corpus)))
-        self.ids = self._spans.keys()
         self._texts = dict(zip(corpus["id"], corpus["text"]))
         self._clips: dict[str, Subject] = {}
         self._recordings: dict[str | None, list[Subject]] = defaultdict(list)
         self._sounds: dict[tuple, list[str]] = defaultdict(list)
         self._near = cache(self._find_near)  # the explorer asks again after every decision
 
+    def find_id(self, id: str) -> str | None:
+        """Return the id of the row that a decision by id alone means, if the corpus has it."""
+        return id if id in self._spans else self._renamed.get(id)
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        """Parquet rows, by the id that earlier releases gave those without one: STEM-ROW."""
+        cells = ((id, sources.parse(source)) for id, (source, _, _) in self._spans.items())
+        return {f"{Path(at.file).stem}-{at.row}": id for id, at in cells if at.column}
+
     def identify(self, ids: Iterable[str] | None = None) -> None:
         """Hash the audio of the rows with these ids, or of all rows."""
-        if len(self._clips) == len(self.ids):
+        if len(self._clips) == len(self._spans):
             return
-        new = [id for id in self.ids & (self.ids if ids is None else ids) if id not in self._clips]
+        new = (self._spans.keys() & (self._spans if ids is None else ids)).difference(self._clips)
         contents = hash_sources(self._spans[id][0] for id in new) if new else {}
         for id in sorted(new):
             source, start, end = self._spans[id]
@@ -91,7 +102,7 @@ class Follower:
     def _find(self, old: Subject, decision: Decision) -> str | None:
         """Return the id of the row that is the same clip, as it was or as the decision cut it."""
         if old.hash is None:
-            return old.id if old.id in self.ids else None
+            return self.find_id(old.id)
         cut = (old.hash, *_round(decision["start"], decision["end"])) if decision.get("end") else ()
         new = self._clips.get(old.id)
         if new and new.sound in (old.sound, cut) and (old.hash or new.text == old.text):
@@ -124,7 +135,7 @@ class Follower:
     def _find_near(self, old: Subject) -> dict[str, float]:
         """Return the rows that could be taken for a clip, each with the share that overlaps it."""
         copies = self._sounds[old.sound]
-        near = dict.fromkeys([*copies * (len(copies) > 1), *self.ids & {old.id}], 0.0)
+        near = dict.fromkeys([*copies * (len(copies) > 1), *self._spans.keys() & {old.id}], 0.0)
         for new in self._recordings[old.hash]:
             if old.end and new.end and new.start < old.end and new.sound != old.sound:
                 seconds = min(old.end, new.end) - max(old.start, new.start)

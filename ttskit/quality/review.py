@@ -98,9 +98,10 @@ class Review:
             raise DataError(f"{self.path} does not exist. Check the path, or review a clip first.")
         follower = Follower(as_corpus(data))
         self._refresh()
-        if ids := [old.id for old in self._records if old.hash is None and old.id in follower.ids]:
+        loose = (old for old in self._records if old.hash is None)
+        if ids := {old: id for old in loose if (id := follower.find_id(old.id))}:
             follower.identify()  # all of them, to know which clips are repeated
-            if clips := [clip for clip in map(follower.subject, ids) if clip.hash]:
+            if clips := {old: new for old in ids if (new := follower.subject(ids[old])).hash}:
                 with suppress(OSError), lock_beside(self.path):  # a read-only file still applies
                     self._tie(clips)
         outcome = follower.follow(self._records)
@@ -120,7 +121,7 @@ class Review:
         with lock_beside(self.path):
             self._refresh()  # under the lock, so that another notebook's decisions are kept
             if clip.hash and Subject(clip.id) in self._records:
-                self._tie([clip])
+                self._tie({Subject(clip.id): clip})
             if self._records and self._written:
                 _append(self.path, _to_line(clip, change))
                 self._written = stamp_of(self.path)
@@ -128,11 +129,10 @@ class Review:
             else:
                 self._write([*self._records.items(), (clip, change)])
 
-    def _tie(self, clips: list[Subject]) -> None:
-        """Tie the decisions that were given by id alone to these clips."""
+    def _tie(self, clips: dict[Subject, Subject]) -> None:
+        """Tie the decisions that were given by id alone to the clips that they mean."""
         self._refresh()
-        tied = {Subject(clip.id): clip for clip in clips}
-        self._write([(tied.get(old, old), made) for old, made in self._records.items()])
+        self._write([(clips.get(old, old), made) for old, made in self._records.items()])
 
     def _write(self, entries: list[Entry]) -> None:
         write_atomic(self.path, _HEAD, b",\n".join(starmap(_to_line, entries)), _TAIL)
