@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from ttskit.errors import DataError
 
@@ -36,6 +37,10 @@ Schema = dict[str, Field]
 # All the fields of some rows, and the values of those that were asked for. Numbers come as one
 # array, arrays as (each one's bytes, each one's length), and anything else as a list.
 Columns = tuple[Schema, dict[str, Any]]
+# What a field's ids stand for, in order of id: {"speakers": ("ann", "bo")}.
+Tables = Mapping[str, tuple[str, ...]]
+# The tables met so far. By field and kind, the longest; by field and id(), each one checked.
+Seen = dict[tuple[str, str | int], tuple[str, ...]]
 
 # Conventions for items that come with no schema, such as those of a user's own dataset.
 PAD_VALUES: dict[str, float] = {"targets": -100}  # what torch's cross-entropy ignores
@@ -100,7 +105,23 @@ def own_source(data: object) -> Source | None:
 class StoredItem(Item):
     """An item that remembers its store's fields, also when it is pickled for another process."""
 
-    schema: Schema
+    def __init__(self, values: Any = (), schema: Schema | None = None) -> None:
+        super().__init__(values)
+        self.schema = schema or {}
+
+
+class StoredId(int):
+    """A `speaker_id` or `language_id` that knows its table. A number computed from it does not."""
+
+    tables: Tables
+
+    def __new__(cls, value: int, tables: Tables | None = None) -> "StoredId":
+        id = super().__new__(cls, value)
+        id.tables = tables or {}
+        return id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
 
 
 class _StoredArray(np.ndarray):
@@ -108,13 +129,25 @@ class _StoredArray(np.ndarray):
 
     schema: Schema
     name: str
+    tables: Tables
 
 
-def stored_array(values: np.ndarray, dtype: np.dtype[Any], schema: Schema, name: str) -> np.ndarray:
-    """Return a plain array with a copy of a store's values, which `item_schema` recognises."""
+def stored_array(
+    values: np.ndarray, dtype: DTypeLike, schema: Schema, name: str, tables: Tables
+) -> np.ndarray:
+    """Return a plain array with a copy of a field's values, which remembers where it is from."""
     owner = _StoredArray(values.shape, dtype)
-    owner[...], owner.schema, owner.name = values, schema, name
+    owner[...], owner.schema, owner.name, owner.tables = values, schema, name, tables
     return owner.view(np.ndarray)
+
+
+def _origins(item: Mapping[str, Any]) -> Iterator[tuple[str, _StoredArray | StoredId]]:
+    """Yield the names of an item's values that are still a dataset's own, with what they know."""
+    for name, value in item.items():
+        while type(value) is np.ndarray:
+            value = value.base
+        if type(value) is _StoredArray or type(value) is StoredId:
+            yield name, value
 
 
 def item_schema(item: Mapping[str, Any]) -> Schema:
@@ -122,12 +155,30 @@ def item_schema(item: Mapping[str, Any]) -> Schema:
     if isinstance(item, StoredItem):
         return item.schema
     schema: Schema = {}
-    for name, value in item.items():
-        while type(value) is np.ndarray:
-            value = value.base
-        if isinstance(value, _StoredArray):
-            schema = value.schema | schema | {name: value.schema[value.name]}
+    for name, owner in _origins(item):
+        if isinstance(owner, _StoredArray) and owner.schema:
+            schema = owner.schema | schema | {name: owner.schema[owner.name]}
     return schema
+
+
+def check_tables(item: Mapping[str, Any], seen: Seen) -> None:
+    """Refuse an item whose ids mean something else than in the items `seen`, and add it to them.
+
+    A table agrees with a longer one that begins with it.
+    """
+    for name, owner in _origins(item):
+        for kind, theirs in owner.tables.items():
+            if seen.get((name, id(theirs))) is theirs:  # comparing can take a millisecond
+                continue
+            ours = seen.setdefault((name, kind), theirs)
+            if ours is not theirs and ours[: len(theirs)] != theirs[: len(ours)]:
+                at, a, b = next((i, a, b) for i, (a, b) in enumerate(zip(ours, theirs)) if a != b)
+                raise DataError(
+                    f"These items come from datasets that number {name!r} differently: "
+                    f"{kind}[{at}] is {a!r} in one and {b!r} in another. Prepare the second store "
+                    "with like=first, and give the datasets the same settings."
+                )
+            seen[name, kind], seen[name, id(theirs)] = max(theirs, ours, key=len), theirs
 
 
 def dataset_schema(data: object, outer: tuple[object, ...] = ()) -> Schema:

@@ -1,3 +1,7 @@
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -92,3 +96,28 @@ def test_a_stores_axes_give_way_once_its_items_are_edited(tmp_path):
     [item] = tk.write_store(tmp_path, [{"mel": np.ones((6, 1)), "energy": np.ones(6)}])
     item["mel"] = item["mel"][::2]
     assert [tk.collate([item], pad_to=4)[name].shape[1] for name in item] == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("transformers", "torch_version", "leaks"),
+    [
+        ("4.51.3", "2.8.0", True),
+        ("4.54.0", "2.8.0", True),  # in GPT-2
+        ("4.57.1", "2.5.1+cpu", True),
+        ("4.57.1", "2.10.0", False),
+        ("5.0.0rc1", "2.4.0", False),
+    ],
+)
+def test_versions_that_mix_packed_items_are_refused(
+    monkeypatch, transformers, torch_version, leaks
+):
+    monkeypatch.setitem(sys.modules, "transformers", SimpleNamespace(__version__=transformers))
+    monkeypatch.setattr(torch, "__version__", torch_version)
+    items = [{"tokens": [7, 8]}, {"tokens": [5]}]
+    assert tk.collate(items).for_transformers()["input_ids"].shape == (2, 2)
+    with (
+        pytest.raises(tk.DataError, match=f"transformers {transformers}")
+        if leaks
+        else nullcontext()
+    ):
+        assert tk.collate(items, pack=True).for_transformers()["input_ids"].shape == (1, 3)

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import ttskit as tk
-from tests.toys import assert_all_same, assert_same, make_items, pad_and_stack
+from tests.toys import assert_all_same, assert_same, make_items, pad_and_stack, tone_corpus
 
 ITEMS, PADS = make_items(24), {"mel": -11.5, "pitch": -1}
 
@@ -103,11 +103,56 @@ def test_stores_that_pad_differently_need_one_value(store, tmp_path):
     assert_all_same(tk.Loader(joined, pad_values=PADS, **options), [pad_and_stack(ITEMS, 1, PADS)])
 
 
+@pytest.fixture(scope="module")
+def apart(tmp_path_factory):
+    """Stores of two clips that were prepared apart, by what differs from the first."""
+    folder = tmp_path_factory.mktemp("apart")
+    corpus = tone_corpus(folder, 2).with_columns(speaker="ann", text="ab")
+    changes = {
+        "first": ({}, "characters"),
+        "longer tables": ({"speaker": ["ann", "bo"], "text": "bя"}, "characters"),
+        "speaker_id": ({"speaker": "bo"}, "characters"),
+        "language_id": ({"language": "de"}, "characters"),
+        "tokens": ({}, tk.tokenizer("characters", symbols="_ba")),
+    }
+    return {
+        name: tk.prepare(corpus.with_columns(**columns), folder / name, mel=None, text=text)
+        for name, (columns, text) in changes.items()
+    }
+
+
+JOINS = {
+    "ConcatDataset": lambda a, b: tk.Loader(ConcatDataset([a, b]), batch_size=4),
+    "of wrappers": lambda a, b: tk.Loader(ConcatDataset([a, Wrapper(b, dict)]), batch_size=4),
+    "list": lambda a, b: tk.Loader([*a, *b], batch_size=4),
+    "never in one batch": lambda a, b: list(
+        tk.Loader(Subset(ConcatDataset([a, b]), [1, 2]), batch_size=1)
+    ),
+    "DataLoader": lambda a, b: list(DataLoader(ConcatDataset([a, b]), 4, collate_fn=tk.collate)),
+}
+
+
+@pytest.mark.parametrize("join", JOINS.values(), ids=JOINS)
+def test_stores_join_only_if_their_tables_agree(apart, join):
+    for name in ("speaker_id", "language_id", "tokens"):
+        with pytest.raises(tk.DataError, match=f"number '{name}' differently.*like=first"):
+            join(apart["first"], apart[name])
+    assert len(join(apart["first"], apart["longer tables"])) in (1, 2)
+    assert len(join(apart["longer tables"], apart["first"])) in (1, 2)
+
+
+def test_a_wrapper_may_renumber_the_speakers_itself(apart):
+    second = Wrapper(apart["speaker_id"], lambda x: x | {"speaker_id": x["speaker_id"] + 1})
+    [batch] = tk.Loader(ConcatDataset([apart["first"], second]), batch_size=4, shuffle=False)
+    assert batch["speaker_id"].tolist() == [0, 0, 1, 1]
+    assert type(pickle.loads(pickle.dumps(apart["first"][0]["speaker_id"]))) is int
+
+
 def test_torchs_wrappers_take_their_lengths_from_their_stores(store, monkeypatch):
     reads, row = [], tk.Store._row
     monkeypatch.setattr(tk.Store, "_row", lambda self, n: reads.append(n) or row(self, n))
     tk.Loader(ConcatDataset([Subset(store, [5, -1]), store]), max_frames=99, max_tokens=99)
-    assert set(reads) == {5}
+    assert set(reads) == {5, 0}  # the first item of each part
 
 
 def test_a_vector_as_long_as_one_batchs_frames_is_not_padded():

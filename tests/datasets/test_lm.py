@@ -170,3 +170,18 @@ def test_faults_are_named(tmp_path):
         tk.TextDataset(write(tmp_path, "ab\nc"), tk.tokenizer("characters", symbols="_ab"))
     with pytest.raises(ValueError, match="bos="):
         tk.TextDataset(tmp_path / "text.txt", list)
+
+
+def test_ids_depend_on_the_symbol_alone_in_any_script(tmp_path):
+    path, expected = write(tmp_path, "a\nя a\nα"), [[0, 66], [0, 2115, 1, 66]]
+    dataset = tk.TextDataset(path, "characters")
+    assert [dataset[n]["tokens"].tolist() for n in (0, 1)] == expected
+    assert dataset.tokenizer.decode(dataset[2]["tokens"]) == "α"
+    for rank in range(3):  # each meets the scripts in another order
+        batch = next(iter(tk.TextStream(path, "characters", max_tokens=9, rank=rank, world_size=3)))
+        assert batch["tokens"].tolist() == [dataset[rank]["tokens"].tolist()]
+    with pytest.raises(tk.DataError, match="line 1: .*no id for 'a'"):
+        tk.TextDataset(path, "symbols")
+    compact = tk.TextDataset(path, tk.tokenizer("characters", symbols="_aяα "))
+    with pytest.raises(tk.DataError, match="number 'tokens' differently"):
+        tk.Loader(dataset + compact, batch_size=2)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
 import ttskit as tk
 from tests.toys import assert_all_same, make_speech, tone_corpus
@@ -116,7 +116,76 @@ def test_lone_unknown_and_repeated_clips_are_not_prompted_by_themselves(tmp_path
         data = tk.SpeechLMDataset(store[[0, 0, 1, 1, 2, 3, 4]], prompt_by="speaker")
     assert prompts(data, 0) == prompts(data, 1) == [None, None, 3, 3, None, 1, None]
     assert data.unprompted == 4 and "4 without a prompt" in repr(data)
-    assert prompts(tk.SpeechLMDataset(store[[2, 4]], prompt_by="speaker"), 0) == [4, 2]
+
+
+def encode_tones(corpus, folder):
+    def codec(waves):  # the number of zero crossings tells the tones apart
+        return [[[np.count_nonzero(np.diff(wave > 0))]] for wave in waves]
+
+    codec.sample_rate = 22_050
+    return tk.prepare(corpus, folder, mel=None, text="bytes", codec=codec)
+
+
+@pytest.mark.filterwarnings("ignore:.*no prompt")
+@pytest.mark.parametrize("by", ["speaker", "speaker_id"])
+def test_strangers_never_prompt_each_other(tmp_path, by):
+    def found(store):
+        return prompts(tk.SpeechLMDataset(store, prompt_by=by), 0)
+
+    corpus = tone_corpus(tmp_path, 4)
+    store = encode_tones(corpus.with_columns(speaker=["", "ann", "", "ann"]), tmp_path / "some")
+    assert found(store) == [None, "t3", None, "t1"] and found(store[::2]) == [None, None]
+    a, b = (encode_tones(corpus[n::2].with_columns(speaker=""), tmp_path / f"{n}") for n in (0, 1))
+    assert found(a) == ["t2", "t0"]  # one corpus without speakers, such as LJSpeech, has one
+    assert found(tk.open_store([a.path, b.path])) == [None] * 4
+    with pytest.warns(UserWarning, match="no speaker"):
+        joined = tk.concat({n: corpus[:2].with_columns(speaker="") for n in "ab"})
+    assert found(encode_tones(joined, tmp_path / "joined")) == [None] * 4
+
+
+@pytest.mark.parametrize("copy", ["the same rows", "copied files", "corrected texts"])
+def test_a_clip_in_two_joined_stores_never_prompts_itself(tmp_path, copy):
+    corpus = tone_corpus(tmp_path, 3).with_columns(speaker="ann", text="Yes.")
+    other = {
+        "the same rows": corpus,
+        "copied files": corpus.with_columns(audio=tone_corpus(tmp_path / "copies", 3)["audio"]),
+        "corrected texts": corpus.with_columns(text="Yes, it is."),
+    }[copy].with_columns(id=["u0", "u1", "u2"])
+    stores = [encode_tones(each, tmp_path / f"{n}").path for n, each in enumerate([corpus, other])]
+    data = tk.SpeechLMDataset(tk.open_store(stores), prompt_by="speaker")
+    turns = zip(*(prompts(data, epoch) for epoch in range(6)))
+    assert [{name[1] for name in each} for each in turns] == [{*"12"}, {*"02"}, {*"01"}] * 2
+
+
+def test_joined_stores_without_audio_know_their_copies_too(store, tmp_path):
+    both = tk.open_store([store.path, tk.write_store(tmp_path, store).path])[np.r_[:6, 90:96]]
+    data = tk.SpeechLMDataset(both, prompt_by="speaker")
+    assert prompts(data, 0) == prompts(data, 1) == ["c3", "c4", "c5", "c0", "c1", "c2"] * 2
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, lambda data: Wrapper(data)])
+def test_a_prompted_dataset_cannot_be_split_afterwards(store, wrap):
+    data = tk.SpeechLMDataset(store, prompt_by="speaker")
+    data.set_epoch(1)
+    train, _ = random_split(wrap(data), [70, 20])
+    for read in (
+        lambda: list(DataLoader(train, 8, collate_fn=tk.collate)),
+        lambda: list(DataLoader(train, None)),
+        lambda: tk.Loader(train, batch_size=8),
+        lambda: tk.Loader(tk.SpeechLMDataset(store) + data, batch_size=8),
+    ):
+        with pytest.raises(tk.DataError, match="random_split.*Split or join the stores first"):
+            read()
+    assert len(list(DataLoader(wrap(data), 45, collate_fn=tk.collate))) == 2
+    plain, _ = random_split(wrap(tk.SpeechLMDataset(store)), [70, 20])
+    assert len(list(DataLoader(plain, 35, collate_fn=tk.collate))) == 2
+
+
+def test_datasets_with_other_vocabularies_do_not_join(store):
+    first, second = (tk.SpeechLMDataset(store, codebook_size=size) for size in (16, 32))
+    with pytest.raises(tk.DataError, match="codebook_size=16.*codebook_size=32"):
+        tk.Loader(first + second, batch_size=4)
+    assert len(tk.Loader(first + first, batch_size=4)) == 45
 
 
 def test_the_sides_of_a_split_share_a_vocabulary(tmp_path):

@@ -43,7 +43,7 @@ def test_a_square_file_follows_the_others(tmp_path, stored):
     assert tk.TokenTTSDataset(manifest)[0]["codes"].tolist() == CODES[:3].tolist()
 
 
-def test_one_codebook_limits_and_a_learnt_table(tmp_path):
+def test_one_codebook_limits_and_fixed_ids(tmp_path):
     manifest = write_manifest(tmp_path, (np.arange(4), "c", 4), (torch.arange(3)[None], "ba", 3))
     with pytest.warns(UserWarning, match="Left out 1 of 2"):
         dataset = tk.TokenTTSDataset(manifest, text="characters", max_item_frames=3)

@@ -57,6 +57,16 @@ def test_selections_columns_and_splits(folder):
     assert "0 items" in store[:0]._repr_html_()
 
 
+def test_a_split_follows_the_column_and_items_without_ids_keep_their_side(tmp_path):
+    items = [{"tokens": [n]} for n in range(60)]
+    whole, fewer = (tk.write_store(tmp_path / f"{n}", items[n:]).split(0.3)[1] for n in (0, 1))
+    held = [ids[0] for ids in whole["tokens"] if ids[0]]
+    assert 5 < len(held) < 35 and [ids[0] for ids in fewer["tokens"]] == held
+    named = [item | {"split": x} for item, x in zip(items, ["train", "dev", "test", "train"])]
+    sides = tk.write_store(tmp_path / "named", named)[::-1].split(0.5)
+    assert [[ids[0] for ids in side["tokens"]] for side in sides] == [[3, 0], [1]]
+
+
 def test_stats(tmp_path):
     items = [item | {"pitch": np.array([0, 100.0 + n])} for n, item in enumerate(make_items(50))]
     store = tk.write_store(tmp_path, items)[3:]

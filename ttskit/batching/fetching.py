@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from ttskit.batching.collators import Batch, pad_columns, round_up
 from ttskit.datasets.sources import Items, as_source, read_items
-from ttskit.datasets.speech_lm import check_prompts
 from ttskit.errors import DataError
 from ttskit.fields import MapDataset, Source, frame_field, name_item, padding_of, with_padding
 from ttskit.store.buffers import BufferPool
@@ -44,7 +43,6 @@ class Fetcher:
             raise TypeError("Loader needs a map-style dataset. For a stream, use Prefetcher.")
         if not len(data):
             raise DataError("The dataset is empty. Check the selection or the split that made it.")
-        check_prompts(data)
         self._data, self._options = data, (pad_to, dict(pad_values or {}), bool(pack))
         self._pinned: dict[torch.device, BufferPool] = {}
         source, known = self._source, self._source.schema

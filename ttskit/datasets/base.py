@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import Item
+from ttskit.fields import Item, Tables, stored_array
 from ttskit.files import StrPath
 from ttskit.summaries import summary_html
 
@@ -18,6 +18,7 @@ class FileDataset(Dataset[Item]):
     """The entries of one file that are within the length limits. `skipped` lists the other ids."""
 
     fields: tuple[str, ...]
+    _tables: Tables = {}  # what the ids of `tokens` stand for
 
     def __init__(
         self,
@@ -51,7 +52,8 @@ class FileDataset(Dataset[Item]):
 
     def __getitem__(self, index: int) -> Item:
         row = int(self._rows[index])
-        return {"id": self._ids[row], **self._load(row)}
+        item = {"id": self._ids[row], **self._load(row)}
+        return item | {"tokens": stored_array(item["tokens"], np.int64, {}, "", self._tables)}
 
     def lengths(self, field: str) -> np.ndarray:
         """Return each item's length in a sequence field, as int64, without loading the items."""

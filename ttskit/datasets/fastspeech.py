@@ -103,7 +103,7 @@ class FastSpeechDataset(FileDataset):
         super().__init__(path, [line.id for line in self._lines], lengths, limits)
 
     def _load(self, row: int) -> Item:
-        line, tokens = self._lines[row], self._tokens[row].astype(np.int64)
+        line, tokens = self._lines[row], self._tokens[row]
         mel = line.load_mel(self._folder)
         if mel.ndim != 2 or len(mel) != int(line.frames.strip()):
             raise DataError(

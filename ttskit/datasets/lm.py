@@ -9,7 +9,7 @@ import numpy as np
 
 from ttskit import text
 from ttskit.datasets.base import FileDataset
-from ttskit.errors import located
+from ttskit.errors import DataError, located
 from ttskit.fields import PAD_VALUES, Item
 from ttskit.files import StrPath, read_lines
 
@@ -23,12 +23,14 @@ class Sentences:
         self.path, self._encoding = os.path.abspath(path), encoding
         if isinstance(tokenizer, str | Mapping):
             tokenizer = text.tokenizer(tokenizer)
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
+        # Under "characters" and "phonemes" a further script changes no id, so the table may grow.
+        self._grows = isinstance(tokenizer, text.Tokenizer) and tokenizer.is_new
         self.bos = self._find_end("bos", "cls") if bos is None else int(bos)
         self.eos = self._find_end("eos", "sep") if eos is None else int(eos)
 
     def _find_end(self, name: str, bert_name: str) -> int:
-        tokenizer = self._tokenizer
+        tokenizer = self.tokenizer
         if isinstance(tokenizer, text.Tokenizer):
             return 0  # the padding id is free, since targets are padded with -100
         found = [getattr(tokenizer, f"{each}_token_id", None) for each in (name, bert_name)]
@@ -43,15 +45,26 @@ class Sentences:
         return ((number, sentence) for number, line in lines if (sentence := line.strip()))
 
     def encode(self, number: int, sentence: str) -> list[int]:
-        tokenizer = self._tokenizer
+        tokenizer = self.tokenizer
         with located(f"{self.path}, line {number}"):
-            if hasattr(tokenizer, "add_special_tokens"):  # Hugging Face would add its own ends
+            if self._grows:
+                ids = self._look_up(tokenizer.split(sentence))
+            elif hasattr(tokenizer, "add_special_tokens"):  # Hugging Face would add its own ends
                 ids = tokenizer.encode(sentence, add_special_tokens=False)
             elif hasattr(tokenizer, "encode_as_ids"):
                 ids = tokenizer.encode_as_ids(sentence)
             else:
                 ids = getattr(tokenizer, "encode", tokenizer)(sentence)
         return [self.bos, *getattr(ids, "ids", ids), self.eos]
+
+    def _look_up(self, symbols: list[str]) -> list[int]:
+        try:
+            return self.tokenizer.look_up(symbols)
+        except DataError:
+            if len(self.tokenizer.symbols) == 1 or any(len(symbol) > 1 for symbol in symbols):
+                raise  # an open vocabulary, whose ids would depend on the order of the lines
+            self.tokenizer = self.tokenizer.extend(symbols)
+            return self.tokenizer.look_up(symbols)
 
 
 def shifted(ids: Any) -> Item:
@@ -65,7 +78,8 @@ class TextDataset(FileDataset):
     Lines are stripped, and blank ones hold no item; the file may be gzipped. `tokenizer` is
     ttskit's (or its name), SentencePiece's, Hugging Face's, or a function from text to ids. `bos`
     and `eos` default to the tokenizer's own, and to 0 with ttskit's. Lines of more than
-    `max_item_tokens` are left out, with a warning, and listed in `skipped`.
+    `max_item_tokens` are left out, with a warning, and listed in `skipped`. With "characters"
+    or "phonemes", `dataset.tokenizer` has a table that covers the file's scripts.
 
     >>> np.savetxt("text.txt", ["a bb"], "%s")
     >>> TextDataset("text.txt", lambda line: [len(w) + 2 for w in line.split()], bos=1, eos=2)[0]
@@ -91,6 +105,9 @@ class TextDataset(FileDataset):
             ids.append(str(number))
             self._flat.extend(sentences.encode(number, sentence))
             self._starts.append(len(self._flat))
+        self.tokenizer = sentences.tokenizer
+        if isinstance(self.tokenizer, text.Tokenizer):
+            self._tables = {"text.symbols": tuple(self.tokenizer.symbols)}
         lengths = dict.fromkeys(self.fields[1:], np.diff(self._starts) - 1)
         super().__init__(path, ids, lengths, {"tokens": max_item_tokens})
 

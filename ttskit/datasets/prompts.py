@@ -1,12 +1,19 @@
 """Which other clip of its speaker comes before an item, in each epoch."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from torch.utils.data import ConcatDataset, Subset
 
+from ttskit.errors import DataError
+
+_SELECTING = [
+    f.__code__ for f in (Subset.__getitem__, Subset.__getitems__, ConcatDataset.__getitem__)
+]
 _FEWEST = 8  # clips in a band, where the speaker has as many
 # The epoch of the batch being fetched, which reaches a dataset inside a user's own wrapper too.
 EPOCH: ContextVar[int] = ContextVar("epoch")
@@ -31,6 +38,22 @@ class Indices(list[int]):
         self.epoch = epoch
 
 
+def refuse_outer_selection() -> None:
+    """Raise if torch's `Subset` or `ConcatDataset` is what asks for a prompted item.
+
+    They pass on bare indices, so only the calling frames can tell a dataset that it is in one.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code not in _SELECTING:
+        frame = frame.f_back
+    if frame:
+        raise DataError(
+            "A dataset with prompts cannot be put in a Subset (as random_split does) or a "
+            "ConcatDataset, since held-out clips could be used as prompts. Split or join the "
+            "stores first, with store.split() or open_store([...]), then make the datasets."
+        )
+
+
 class Prompts:
     """Gives each item a new prompt every epoch, but always one of about the same length.
 
@@ -38,24 +61,24 @@ class Prompts:
     band at random, and takes its clips in turn. So `longest`, each item's longest prompt, is a
     tight bound that holds in every epoch, and batches can be planned without knowing the prompts.
 
-    `clips` identifies each item's recording, which a selection may hold twice, and `usable` says
-    which may be prompts. An empty label is an unknown speaker, unless every label is empty.
+    `speaker` numbers the items' speakers from 0, `clips` has one number for all copies of a clip,
+    and `usable` says which items may be prompts.
     """
 
     def __init__(
-        self, labels: Any, clips: np.ndarray, lengths: np.ndarray, usable: np.ndarray, seed: int
+        self,
+        speaker: np.ndarray,
+        clips: np.ndarray,
+        lengths: np.ndarray,
+        usable: np.ndarray,
+        seed: int,
     ) -> None:
-        numbers: dict[str, int] = {}
-        speaker = np.array([numbers.setdefault(str(label), len(numbers)) for label in labels])
-        unknown = [numbers[empty] for empty in ("", "None", "nan") if empty in numbers]
-        if len(numbers) > 1:
-            usable = usable & ~np.isin(speaker, unknown)
         _, firsts, clip = np.unique(clips, return_index=True, return_inverse=True)
         pool = firsts[usable[firsts]]
         pool = pool[np.lexsort((lengths[pool], speaker[pool]))]
         self._pool = np.append(pool, -1)  # the last entry stands for no prompt
 
-        counts = np.bincount(speaker[pool], minlength=len(numbers))
+        counts = np.bincount(speaker[pool], minlength=speaker.max() + 1)
         first, count = (np.cumsum(counts) - counts)[speaker], counts[speaker]
         bands = np.maximum(count // np.maximum(np.sqrt(count).astype(np.int64), _FEWEST), 1)
         # Raw bits, which no NumPy release changes.

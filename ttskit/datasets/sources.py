@@ -19,8 +19,10 @@ from ttskit.fields import (
     Field,
     MapDataset,
     Schema,
+    Seen,
     Source,
     check_fields,
+    check_tables,
     dataset_schema,
     find_axes,
     frame_field,
@@ -51,7 +53,12 @@ class DatasetSource(Source):
         self._data, self._declared = data, dataset_schema(data)
         self._lengths: dict[str, np.ndarray] = {}
         self._extremes: list[int] = []
-        self.schema = read_items([data[0]], self._declared)[0]
+        self._tables: Seen = {}  # of all the items read so far
+        joins = data.cumulative_sizes if isinstance(data, ConcatDataset) else []
+        firsts = [data[row] for row in sorted({0, *joins} - {len(data)})]
+        self.schema = read_items(firsts[:1], self._declared)[0]
+        for item in firsts:  # so that parts which disagree fail before training starts
+            check_tables(item, self._tables)
 
     def lengths(self, name: str) -> np.ndarray:
         if name not in self._lengths:
@@ -66,6 +73,7 @@ class DatasetSource(Source):
         with progress("Measuring", len(self._data)) as bar:
             for index in range(len(self._data)):
                 check_fields(item := self._data[index], index, self.schema)
+                check_tables(item, self._tables)
                 for name, lengths in found.items():
                     lengths[index] = length_hint(item[name])
                 bar.update()
@@ -91,7 +99,7 @@ class DatasetSource(Source):
                 items = several(rows.tolist())
             else:
                 items = [self._data[row] for row in rows.tolist()]
-        return read_items(items, self.known, names)
+        return read_items(items, self.known, names, self._tables)
 
 
 def _ask_lengths(data: MapDataset, name: str) -> np.ndarray | None:
@@ -106,14 +114,18 @@ def _ask_lengths(data: MapDataset, name: str) -> np.ndarray | None:
     return np.asarray(method(name)) if callable(method) else None
 
 
-def read_items(items: Items, known: Schema, names: Sequence[str] | None = None) -> Columns:
-    """Return the columns of a list of items. `known` is what their whole dataset has shown."""
+def read_items(
+    items: Items, known: Schema, names: Sequence[str] | None = None, seen: Seen | None = None
+) -> Columns:
+    """Return the columns of a list of items. `known` and `seen` come from their whole dataset."""
     if source := own_source(items):
         schema, columns = source.read(np.arange(len(items)), names or list(source.schema))
         pads = {n: replace(f, pad=known[n].pad) for n, f in schema.items() if n in known}
         return schema | pads, columns
+    seen = {} if seen is None else seen
     for index, item in enumerate(items):
         check_fields(item, index, items[0])
+        check_tables(item, seen)
     known = join_schemas(map(item_schema, items)) | known
     values = {name: [plain(item[name]) for item in items] for name in items[0]}
     schema = {name: _describe(name, values[name], items, known) for name in values}

@@ -2,15 +2,15 @@
 
 import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Dataset, Subset
+from torch.utils.data import Dataset, Subset
 
 from ttskit.corpus.selection import select_rows
-from ttskit.datasets.prompts import EPOCH, Prompts, during
+from ttskit.datasets.prompts import EPOCH, Prompts, during, refuse_outer_selection
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.errors import DataError, check_choice
 from ttskit.fields import (
@@ -21,12 +21,15 @@ from ttskit.fields import (
     Item,
     MapDataset,
     Source,
+    check_tables,
     plain,
+    stored_array,
     with_padding,
 )
 from ttskit.store.store import Store, source_of
 
 _IGNORED = int(PAD_VALUES["targets"])
+_UNKNOWN = ("", "None", "nan")
 _SAMPLE = 128  # clips that are read to find the codebooks' number and size
 _Flat = tuple[np.ndarray, list[int]]  # some clips' int64 values end to end, and each one's steps
 _SCHEMA = {
@@ -102,15 +105,18 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         frames = store.lengths("codes")[rows]
         self._lengths = frames * self.codebooks + store.lengths("tokens")[rows] + 3
         self.fields = ("id", "tokens", "targets") + ("prompt_id",) * bool(prompt_by)
-        self._settings = (
+        ids = (
             f"offset={self.offset}, codebook_size={self.codebook_size}, bos={self.bos}, "
-            f"sep={self.sep}, eos={self.eos}, prompt_by={prompt_by!r}"
+            f"sep={self.sep}, eos={self.eos}"
         )
+        self._settings = f"{ids}, prompt_by={prompt_by!r}"
+        symbols = tuple(self._tokenizer.symbols if self._tokenizer else ())
+        self._tables = {"text.symbols": symbols, "vocabulary": (ids,)}
         self._prompts, self.unprompted = None, len(rows)
         if prompt_by:
-            usable = frames <= (max_prompt_frames or np.inf)
-            labels = self._read(prompt_by, self._rows)
-            self._prompts = Prompts(labels, self._rows, self._lengths, usable, seed)
+            speakers, known = self._find_speakers(prompt_by)
+            usable = known & (frames <= (max_prompt_frames or np.inf))
+            self._prompts = Prompts(speakers, self._find_clips(), self._lengths, usable, seed)
             self._settings += f", max_prompt_frames={max_prompt_frames}, seed={seed}"
             self.unprompted = int((self._prompts.longest == 0).sum())
         if prompt_by and self.unprompted:
@@ -129,13 +135,54 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         values = self._store.__source__().mapped.whole.values(name, rows)
         return values if isinstance(values, list) else values.tolist()
 
+    def _scan(self, name: str, rows: np.ndarray) -> Iterator[Any]:
+        """Yield what `_read` returns, without holding it all in memory."""
+        for start in range(0, len(rows), 4096):
+            yield from self._read(name, rows[start : start + 4096])
+
+    def _whole(self) -> np.ndarray:
+        source = source_of(self._store)
+        return np.arange(len(source.mapped.digests if source else self._store))
+
+    def _find_speakers(self, by: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a number for each item's label, and whether that label names anybody."""
+        fields, source = self._store.fields, source_of(self._store)
+        if by in ("speaker_id", "language_id") and by.removesuffix("_id") in fields:
+            by = by.removesuffix("_id")  # an id does not show that its name is empty
+        labels = [str(label) for label in self._read(by, self._rows)]
+        known = np.array([label not in _UNKNOWN for label in labels])
+        if not known.any():  # a single corpus that names no speaker is taken to have one
+            names = [by, "source"] if "source" in fields else [by]
+            alike = all(len(set(map(str, self._scan(n, self._whole())))) == 1 for n in names)
+            known[:] = alike and not (source and len(source.mapped.folders) > 1)
+        return _number(labels), known
+
+    def _find_clips(self) -> np.ndarray:
+        """Return a row for each item, the same for all the copies of a clip.
+
+        Copies have the same span of one file, or the same tokens and codes. In a store without
+        audio, different ids are different clips.
+        """
+        rows, fields = self._rows, self._store.fields
+        span = [name for name in ("audio", "start", "end") if name in fields and "audio" in fields]
+        named = [self._scan("id", rows)] if "id" in fields and not span else []
+        tokens = (hash(each.tobytes()) for each in self._scan("tokens", rows))
+        alike = _number(zip(tokens, self._lengths.tolist(), *(map(str, x) for x in named)))
+        suspects = np.flatnonzero(np.bincount(alike)[alike] > 1)  # only their codes are read
+        codes = (hash(each.tobytes()) for each in self._scan("codes", rows[suspects]))
+        alike[suspects] = suspects[_number(zip(alike[suspects].tolist(), codes))]
+        if span:
+            spans = zip(*(map(str, self._scan(name, rows)) for name in span))
+            same = _number(n if key[0] in _UNKNOWN else key for n, key in enumerate(spans))
+            alike = same[alike[same]]
+        return rows[alike]
+
     def _set_vocabulary(
         self, text_size: int | None, size: int | None, offset: int | None, special: list[int | None]
     ) -> None:
         # Sizes are found from the whole store, so that the sides of a split agree.
-        source = source_of(self._store)
         size = size or (self._store._size if isinstance(self._store, TokenTTSDataset) else None)
-        whole = np.arange(len(source.mapped.digests if source else self._store))
+        whole = self._whole()
         sample = self._read("codes", whole[:1] if size else whole[:: -(-len(whole) // _SAMPLE)])
         if sample[0].dtype.kind not in "iu":
             raise DataError(f"The codes are {sample[0].dtype}. Store them as integers.")
@@ -144,8 +191,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         if not text_size and self._tokenizer:
             text_size = len(self._tokenizer.symbols)
         if not text_size:
-            parts = np.array_split(whole, -(-len(whole) // 4096))
-            text_size = 1 + max(np.hstack([0, *self._read("tokens", p)]).max() for p in parts)
+            text_size = 1 + max(ids.max(initial=0) for ids in self._scan("tokens", whole))
         self.text_size = operator.index(text_size)
         self.offset = self.text_size if offset is None else operator.index(offset)
         codes = range(self.offset, self.offset + self.codebooks * self.codebook_size)
@@ -215,10 +261,14 @@ class SpeechLMDataset(Dataset[Item], HasSource):
     def __getitem__(self, index: int) -> Item:
         if not isinstance(index, SupportsIndex) or np.ndim(index):
             raise TypeError(f"Give one index, not {index!r:.40}. Select from the store instead.")
+        if self._prompts:
+            refuse_outer_selection()
         rows = select_rows([int(index)], len(self))
         columns = self._sequences(rows, EPOCH.get(self._epoch))
         item = {name: columns[name][0] for name in self.fields}
-        return item | {name: np.frombuffer(item[name], np.int64) for name in ("tokens", "targets")}
+        for name in ("tokens", "targets"):
+            item[name] = stored_array(np.asarray(item[name]), np.int64, {}, name, self._tables)
+        return item
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `Indices`
@@ -254,6 +304,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         if prompt is not None:
             if "codes" not in prompt:
                 raise ValueError("prompt= takes an item of the store, with its tokens and codes.")
+            check_tables(prompt, {("tokens", "text.symbols"): self._tables["text.symbols"]})
             texts.insert(0, plain(prompt["tokens"]))
             codes.insert(0, plain(prompt["codes"]))
         return self._join(_flatten(texts), _flatten(codes), ["prompt", "text"][-len(texts) :])[:-1]
@@ -306,16 +357,10 @@ class _Sequences(Source):
         return self.schema, columns
 
 
-def check_prompts(data: object) -> None:
-    """Refuse a prompted dataset inside torch's `Subset` or `ConcatDataset`, at any depth."""
-    parts: list[Any] = [data.dataset] if isinstance(data, Subset) else []
-    for part in data.datasets if isinstance(data, ConcatDataset) else parts:
-        check_prompts(part)
-        if isinstance(part, SpeechLMDataset) and part._prompts:
-            raise DataError(
-                "Prompts must stay inside the selection, and a Subset or ConcatDataset hides it. "
-                "Split or join the stores first, and make a SpeechLMDataset of the result."
-            )
+def _number(keys: Iterable[Hashable]) -> np.ndarray:
+    """Return for each key the place where it first occurs."""
+    firsts: dict[Hashable, int] = {}
+    return np.array([firsts.setdefault(key, place) for place, key in enumerate(keys)], np.int64)
 
 
 def _flatten(arrays: Sequence[np.ndarray]) -> _Flat:

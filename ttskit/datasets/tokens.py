@@ -89,6 +89,7 @@ class TokenTTSDataset(FileDataset):
         for (where, _), symbols in zip(self._entries, texts):
             with located(where):
                 self._tokens.append(np.array(self.tokenizer.look_up(symbols), np.int32))
+        self._tables = {"text.symbols": tuple(self.tokenizer.symbols)}
         records = [record for _, record in self._entries]
         own = ("id", "text", "tokens", "codes")
         self._extras = list({k: 0 for r in records for k in r if k not in own and k not in _KEYS})
@@ -129,7 +130,7 @@ class TokenTTSDataset(FileDataset):
                 break
         return {
             "text": record["text"].strip(),
-            "tokens": self._tokens[row].astype(np.int64),
+            "tokens": self._tokens[row],
             "codes": np.ascontiguousarray(codes),
             **{key: record.get(key) for key in self._extras},
         }

@@ -21,15 +21,19 @@ from ttskit.fields import (
     Item,
     Schema,
     Source,
+    StoredId,
     StoredItem,
+    Tables,
     find_axes,
     stored_array,
     wide,
 )
 from ttskit.store.buffers import BufferPool
+from ttskit.store.recipe import flatten, merge
 from ttskit.store.shards import DAMAGE, MANIFEST, Shard, map_file, read_manifest
 
 SMALL = 2**18  # bytes of a padded field, below which the cost of a call outweighs the copy
+_TABLES = {"tokens": "text.symbols", "speaker_id": "speakers", "language_id": "languages"}
 _REPAIR = "Run prepare or write_store again to restore it, or copy the store again."
 
 
@@ -82,6 +86,12 @@ class MappedStore:
             for name, field in self.fields.items()
         }
         return find_axes(schema, self.whole.lengths)
+
+    @functools.cached_property
+    def tables(self) -> dict[str, Tables]:
+        """What the ids of `tokens`, `speaker_id` and `language_id` stand for."""
+        recipe = flatten(functools.reduce(merge, (m["recipe"] for m in self.manifests)))
+        return {name: {key: tuple(recipe[key])} for name, key in _TABLES.items() if key in recipe}
 
     @property
     def whole(self) -> "Selection":
@@ -136,21 +146,30 @@ class Selection(Source):
 
     def values(self, name: str, rows: np.ndarray) -> Any:
         """Return copies of a field's values: an array of numbers, or else a list."""
-        field, values = self.mapped.fields[name], self.fetch(name, rows)
-        if field.kind != "array":
-            return values
-        dtype, shape = np.dtype(field.dtype), (-1, *field.shape)
-        kept = dtype if dtype == np.float64 else wide(dtype)
-        arrays = (np.frombuffer(piece, dtype).reshape(shape) for piece in values[0])
-        return [stored_array(array, kept, self.schema, name) for array in arrays]
+        if self.mapped.fields[name].kind != "array":
+            return self.fetch(name, rows)
+        return [view.astype(_item_type(view.dtype)) for view in self._views(name, rows)]
+
+    def _views(self, name: str, rows: np.ndarray) -> list[np.ndarray]:
+        field, (pieces, _) = self.mapped.fields[name], self.fetch(name, rows)
+        return [np.frombuffer(piece, field.dtype).reshape(-1, *field.shape) for piece in pieces]
 
     def items(self, rows: np.ndarray) -> list[Item]:
-        columns = (self.values(name, rows) for name in self.schema)
-        lists = (column if isinstance(column, list) else column.tolist() for column in columns)
-        items = [StoredItem(zip(self.schema, values)) for values in zip(*lists)]
-        for item in items:
-            item.schema = self.schema
-        return list(items)
+        """Return items that remember their padding, and what their ids stand for."""
+        schema, columns = self.schema, []
+        for name, field in schema.items():
+            tables = self.mapped.tables.get(name, {})
+            if field.kind == "array":
+                dtype, views = _item_type(np.dtype(field.dtype)), self._views(name, rows)
+                column = [stored_array(view, dtype, schema, name, tables) for view in views]
+            else:
+                column = self.fetch(name, rows)
+            if field.kind == "number":
+                column = [
+                    StoredId(n, tables) if tables and type(n) is int else n for n in column.tolist()
+                ]
+            columns.append(column)
+        return [StoredItem(zip(schema, values), schema) for values in zip(*columns)]
 
     def read_ahead(self, rows: np.ndarray, names: Sequence[str]) -> None:
         advise, page = _madvise(), os.sysconf("SC_PAGESIZE")
@@ -158,6 +177,10 @@ class Selection(Source):
             for number, start, stop in zip(*self._find(name, rows)):
                 base, start = self.mapped.arrays[number].ctypes.data, start - start % page
                 advise(base + start, stop - start, 3)  # POSIX_MADV_WILLNEED
+
+
+def _item_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype == np.float64 else wide(dtype)
 
 
 def _find_shards(index: Shard, first: int, count: int) -> dict[str, np.ndarray]:

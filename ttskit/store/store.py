@@ -71,6 +71,12 @@ class Store(Selectable, HasSource):
         """An item without an id is known by its row number in the whole store."""
         return self["id"] if "id" in self.fields else self._source.locate(np.arange(len(self)))
 
+    def _split_keys(self) -> Iterable[Any]:
+        """An item without an id is split by a hash of its values, so it keeps its side."""
+        if "id" in self.fields:
+            return self["id"]
+        return self._mapped.digests[self._source.locate(np.arange(len(self)))].tolist()
+
     def _symbols(self) -> Iterator[Sequence[Any]]:
         """Yield each item's tokens for `describe`, without the blanks between them."""
         if "tokens" not in self.fields:
