@@ -100,6 +100,8 @@ def test_stores_that_pad_differently_need_one_value(store, tmp_path):
     for fault in (lambda: tk.Loader(joined, **options), lambda: tk.collate([store[0], other[0]])):
         with pytest.raises(tk.DataError, match="pad 'mel' differently"):
             fault()
+    with pytest.raises(tk.DataError, match="pad 'mel' differently"):
+        list(tk.Loader([*store, other[0]], batch_size=25))
     assert_all_same(tk.Loader(joined, pad_values=PADS, **options), [pad_and_stack(ITEMS, 1, PADS)])
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import Item, Tables, stored_array
+from ttskit.fields import Item
 from ttskit.files import StrPath
+from ttskit.items import Tables, stored_array
 from ttskit.summaries import summary_html
 
 

@@ -19,21 +19,17 @@ from ttskit.fields import (
     Field,
     MapDataset,
     Schema,
-    Seen,
     Source,
     check_fields,
-    check_tables,
-    dataset_schema,
     find_axes,
     frame_field,
-    item_schema,
-    join_schemas,
     kind_of,
     name_item,
     own_source,
     plain,
     wide,
 )
+from ttskit.items import Seen, check_tables, dataset_schema, item_schema, join_schemas
 from ttskit.parallel import progress
 
 Items = Sequence[Mapping[str, Any]]
@@ -81,17 +77,20 @@ class DatasetSource(Source):
 
     def learn_axes(self, frames: np.ndarray) -> None:
         # One batch cannot show them: a vector may happen to be as long as all its frames.
-        if any(
-            f.kind == "array" and n not in (*MAIN_AXES, "targets") for n, f in self.schema.items()
-        ):
+        arrays = {name for name, field in self.schema.items() if field.kind == "array"}
+        if arrays - {*MAIN_AXES, "targets"}:
             self._extremes = [int(frames.argmin()), int(frames.argmax())]
 
     @cached_property
     def known(self) -> Schema:
         """The declared fields, with the axes that the shortest and the longest item show."""
         extremes = [self._data[row] for row in self._extremes]
-        found = read_items(extremes, self._declared)[0] if extremes else {}
-        return self._declared | {name: f for name, f in found.items() if f.kind == "array"}
+        if not extremes:
+            return self._declared
+        found = read_items(extremes, self._declared)[0]
+        own = item_schema(extremes[0]).keys() - self._declared  # each item knows these for itself
+        arrays = {name: f for name, f in found.items() if f.kind == "array" and name not in own}
+        return self._declared | arrays
 
     def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
         with during(epoch):
@@ -138,8 +137,9 @@ def read_items(
 
     def column(name: str) -> Any:
         if name in lengths:
-            each = (np.ascontiguousarray(value, schema[name].dtype) for value in values[name])
-            return [array.ravel().view(np.uint8) for array in each], lengths[name].tolist()
+            dtype, byte = np.dtype(schema[name].dtype), np.dtype(np.uint8)
+            pieces = [value.astype(dtype, copy=False).ravel().view(byte) for value in values[name]]
+            return pieces, lengths[name].tolist()
         return np.array(values[name]) if schema[name].kind == "number" else [i[name] for i in items]
 
     return find_axes(schema, lengths.__getitem__), {name: column(name) for name in names or values}

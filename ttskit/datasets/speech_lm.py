@@ -21,11 +21,10 @@ from ttskit.fields import (
     Item,
     MapDataset,
     Source,
-    check_tables,
     plain,
-    stored_array,
     with_padding,
 )
+from ttskit.items import check_tables, stored_array
 from ttskit.store.store import Store, source_of
 
 _IGNORED = int(PAD_VALUES["targets"])
@@ -83,7 +82,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         rows = np.arange(len(store))
         while isinstance(store, Subset):
             whole = cast(MapDataset, store.dataset)
-            store, rows = whole, select_rows(store.indices, len(whole))[rows]
+            rows, store = select_rows(store.indices, len(whole))[rows], whole
         if not isinstance(store, Store | TokenTTSDataset):
             raise TypeError(f"SpeechLMDataset takes a store or TokenTTSDataset, not {type(store)}.")
         if not len(rows):

@@ -21,13 +21,10 @@ from ttskit.fields import (
     Item,
     Schema,
     Source,
-    StoredId,
-    StoredItem,
-    Tables,
     find_axes,
-    stored_array,
     wide,
 )
+from ttskit.items import StoredId, StoredItem, Tables, stored_array
 from ttskit.store.buffers import BufferPool
 from ttskit.store.recipe import flatten, merge
 from ttskit.store.shards import DAMAGE, MANIFEST, Shard, map_file, read_manifest
@@ -156,20 +153,18 @@ class Selection(Source):
 
     def items(self, rows: np.ndarray) -> list[Item]:
         """Return items that remember their padding, and what their ids stand for."""
-        schema, columns = self.schema, []
-        for name, field in schema.items():
-            tables = self.mapped.tables.get(name, {})
-            if field.kind == "array":
-                dtype, views = _item_type(np.dtype(field.dtype)), self._views(name, rows)
-                column = [stored_array(view, dtype, schema, name, tables) for view in views]
-            else:
-                column = self.fetch(name, rows)
-            if field.kind == "number":
-                column = [
-                    StoredId(n, tables) if tables and type(n) is int else n for n in column.tolist()
-                ]
-            columns.append(column)
-        return [StoredItem(zip(schema, values), schema) for values in zip(*columns)]
+        columns = [self._item_values(name, rows) for name in self.schema]
+        return [StoredItem(zip(self.schema, values), self.schema) for values in zip(*columns)]
+
+    def _item_values(self, name: str, rows: np.ndarray) -> list[Any]:
+        schema, tables = self.mapped.schema, self.mapped.tables.get(name, {})
+        if schema[name].kind == "array":
+            views = self._views(name, rows)
+            return [stored_array(v, _item_type(v.dtype), schema, name, tables) for v in views]
+        values = self.fetch(name, rows)
+        if schema[name].kind != "number":
+            return values
+        return [StoredId(n, tables) if tables and type(n) is int else n for n in values.tolist()]
 
     def read_ahead(self, rows: np.ndarray, names: Sequence[str]) -> None:
         advise, page = _madvise(), os.sysconf("SC_PAGESIZE")

@@ -15,8 +15,9 @@ import numpy as np
 from ttskit import text
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError, require
-from ttskit.fields import PITCH_FIELDS, HasSource, Item, find_pad_values, frame_field
+from ttskit.fields import PITCH_FIELDS, HasSource, Item, frame_field
 from ttskit.files import StrPath, local_path
+from ttskit.items import find_pad_values
 from ttskit.store.mapped import MappedStore, Selection
 from ttskit.store.recipe import Recipe, differences, merge
 from ttskit.store.shards import is_intact

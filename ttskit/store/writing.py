@@ -16,17 +16,9 @@ import pyarrow as pa
 from filelock import Timeout
 
 from ttskit.errors import DataError
-from ttskit.fields import (
-    Schema,
-    check_fields,
-    describe,
-    find_pad_values,
-    frame_field,
-    item_schema,
-    name_item,
-    plain,
-)
+from ttskit.fields import Schema, check_fields, describe, frame_field, name_item, plain
 from ttskit.files import StrPath, file_lock, local_path, write_atomic
+from ttskit.items import find_pad_values, item_schema
 from ttskit.parallel import progress
 from ttskit.store import shards
 from ttskit.store.mapped import list_files
