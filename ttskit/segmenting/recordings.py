@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ttskit.audio.pauses import Sounds, find_sounds, measure_levels
+from ttskit.audio.pauses import Sounds, read_sounds
 from ttskit.corpus import Corpus, Skipped
 from ttskit.corpus.formats.paths import is_audio, nfc, walk
 from ttskit.corpus.table import with_provenance
@@ -76,18 +76,15 @@ def segment(
     texts = _read_texts(whole[~ready], text, encoding, recognize is not None)
 
     rows, skipped = [], list(whole.skipped)
-    levels_of = lru_cache(maxsize=1)(measure_levels)
     with progress("Cutting", len(whole)) as bar:
         for number, (row, is_clip) in enumerate(zip(whole, ready)):
             row["number"] = number
             if is_clip:
                 rows.append(row | {"transcribed": False})
             else:
-                levels, frame = levels_of(row["audio"])
-                length = np.floor(len(levels) * frame * 1000) / 1000
+                (sounds,) = read_sounds(row["audio"], [(row["start"], row["end"])], speech=False)
                 row["whole"] = row["start"] is None and row["end"] is None  # so all cues are its
-                row |= {"start": row["start"] or 0.0, "end": min(row["end"] or length, length)}
-                sounds = find_sounds(levels, frame, row["start"], row["end"])
+                row |= {"start": sounds.start, "end": sounds.end}
                 pieces, unread = _find_pieces(
                     row, sounds, *texts[row["id"]], recognize, min_seconds, max_seconds
                 )
