@@ -17,7 +17,6 @@ from ttskit.features.extractors import NO_KEY, Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.parallel import resolve_device
 from ttskit.text.languages import match_language, parse_language
-from ttskit.text.spelling import letters as letters
 
 Asr = str | os.PathLike[str] | Callable[..., Any]  # a model's name, a pipeline or a function
 

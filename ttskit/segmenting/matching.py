@@ -13,7 +13,6 @@ from ttskit.audio.pauses import Sounds
 from ttskit.segmenting.cutting import Piece, break_after, gain_after, join
 from ttskit.segmenting.subtitles import Cue
 from ttskit.text.spelling import UNSPACED, letters, spell
-from ttskit.text.spelling import mismatch as mismatch
 
 Span = tuple[int, int]  # a first word, and the one after the last
 
