@@ -7,7 +7,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
+from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -136,14 +136,18 @@ def datasets_loader(folder, store, tokens, batches):
     return torch_loader(Dataset(), batches, pad_with_torch)
 
 
-def bare_loop(store, batches):
-    """The floor: copy each batch's mels from the memory map into one padded buffer, reused."""
+def bare_loop(store, batches, buffers=1):
+    """The floor: copy each batch's mels from the memory map into one padded buffer, reused.
+
+    A loader needs two `buffers`, since its caller still holds the last batch.
+    """
     views, lengths = store._source.fetch("mel", np.arange(len(store)))
     mels = [np.frombuffer(view, np.float32).reshape(-1, 80) for view in views]
-    buffer, pad = np.ones(BATCH * max(lengths) * 80, np.float32), store.pad_values.get("mel", 0)
+    memory = [np.ones(BATCH * max(lengths) * 80, np.float32) for _ in range(buffers)]
+    pad = store.pad_values.get("mel", 0)
 
     def copy():
-        for batch in batches:
+        for batch, buffer in zip(batches, cycle(memory)):
             width = max(lengths[index] for index in batch)
             padded = buffer[: len(batch) * width * 80].reshape(len(batch), width, 80)
             for row, index in enumerate(batch):
@@ -242,10 +246,13 @@ def warm(folder):
         return lambda: drain(tk.Loader(store, batch_size=BATCH, fields=FIELDS, workers=workers))
 
     sides = {workers: ours(workers) for workers in range(min(CORES, 4) + 1)}
-    seconds = race({**sides, "floor": bare_loop(store, batches)}, rounds=9)
+    floors = {"floor": bare_loop(store, batches), "two": bare_loop(store, batches, buffers=2)}
+    seconds = race({**sides, **floors}, rounds=9)
     best, name = min(sides, key=seconds.get), "Epoch: against a bare loop that copies and pads"
     for workers, limit, note in (0, 1.25, "workers=0"), (1, 1.5, "the default, 1"):
         yield Result(name, seconds[workers], seconds["floor"], "s", "cost", None, limit, note)
+    name = "Epoch: that loop with two buffers in turn, against one"
+    yield Result(name, seconds["two"], seconds["floor"], judged="cost")
 
     for name, (target, build) in peers.items():
         try:
