@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import shlex
 import sys
 import time
@@ -41,6 +42,14 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _audit(args: argparse.Namespace) -> int:
+    for target in {args.json, args.html} - {None, "-"}:  # now, and not after the whole audit
+        path = Path(target)
+        if not path.parent.is_dir():
+            raise ValueError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise ValueError(
+                f"Cannot write {path}: it is a folder, or read-only. Name another file."
+            )
     report = tk.audit(args.path, **_given(args, "mel", "text", "asr", "align", *_READING))
     for target, render in ((args.json, report.to_json), (args.html, report.to_html)):
         if target == "-":

@@ -1,11 +1,17 @@
 """The words and HTML with which objects describe themselves. Every value is escaped here."""
 
-from collections.abc import Mapping, Sequence
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+
+import numpy as np
 
 # These classes keep MathJax 2 and 3 from reading a transcript's dollar signs as mathematics.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
 _CELL = 'style="text-align:left"'
+_MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
 class Markup(str):
@@ -32,9 +38,35 @@ def shorten(text: str, limit: int = 24) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def label_names(names: Iterable[str]) -> dict[str, str]:
+    """Return a label for each name: shortened, unless another would then look the same."""
+    short = {name: shorten(name) for name in names}
+    counts = Counter(short.values())
+    return {name: label if counts[label] == 1 else name for name, label in short.items()}
+
+
 def literal(value: object) -> str:
     """Return HTML that shows a value as plain text, inside an element of class `NO_MATH`."""
     return value if isinstance(value, Markup) else escape(str(value))
+
+
+def encode(wave: np.ndarray, sample_rate: int, format: str) -> bytes:
+    """Return samples as the bytes of an audio file. A wave that would clip is turned down."""
+    import soundfile
+
+    file = io.BytesIO()
+    soundfile.write(file, wave / max(1, abs(wave).max()), sample_rate, format=format)
+    return file.getvalue()
+
+
+def player_html(wave: np.ndarray, sample_rate: int) -> str:
+    """Return a player that holds the samples, as MP3 where it can, to keep the page small."""
+    import soundfile
+
+    mp3 = sample_rate in _MP3_RATES and "MP3" in soundfile.available_formats()
+    sound = base64.b64encode(encode(wave, sample_rate, "MP3" if mp3 else "WAV")).decode()
+    url = f"data:audio/{'mpeg' if mp3 else 'wav'};base64,{sound}"
+    return f'<audio controls src="{url}" style="vertical-align:middle;margin-right:1em"></audio>'
 
 
 def table_html(rows: Sequence[Mapping[str, object]]) -> str:

@@ -152,6 +152,12 @@ def test_a_balance_shows_shares_before_and_after():
     assert [bar.get_width() for bar in ax.patches] == [0.75, 0.25, 0.5, 0.5]
 
 
+def test_long_names_that_begin_alike_stay_apart():
+    names = ["x" * 30 + "a", "x" * 30 + "b", "y" * 30]
+    labels = [label.get_text() for label in plots.balance(names, [1] * 3).get_yticklabels()]
+    assert labels == [*names[:2], "y" * 23 + "…"]
+
+
 def test_codes_are_written_where_they_are_not_fill():
     ax = plots.codes([[1, 9], [2, 3], [9, 4]], fill=9)
     written = {text.get_position(): text.get_text() for text in ax.texts}

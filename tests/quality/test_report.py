@@ -1,12 +1,12 @@
 """A report tells someone who did not run it what to fix first, and where."""
 
+import base64
+import io
 import json
 import re
 import tarfile
 from html import unescape
 from pathlib import Path
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import numpy as np
 import pytest
@@ -64,7 +64,7 @@ def test_the_page_says_what_was_checked_and_its_counts_add_up(damaged):
 
 def test_the_page_leads_with_the_largest_error_unfolded(damaged):
     page = tk.audit(damaged).to_html()
-    assert re.findall(r'<h2 id[^>]*><span class="(\w+)">\w+</span> ([^<]+)', page) == [
+    assert re.findall(r'<h2><span class="(\w+)">\w+</span> ([^<]+)', page) == [
         ("error", "missing audio (12)"),
         ("error", "malformed row (1)"),
         ("warning", "digits (12)"),
@@ -78,9 +78,9 @@ def test_the_page_leads_with_the_largest_error_unfolded(damaged):
 
 def test_every_form_gives_a_path_that_opens(damaged, monkeypatch):
     report = tk.audit(damaged)
-    links = re.findall(r'href="(file:[^"]+)"', report.to_html())
-    files = {Path(url2pathname(urlparse(link).path)) for link in links}
-    assert files == {damaged / "metadata.csv", damaged / "wavs/a.wav"}
+    files = {damaged / "metadata.csv", damaged / "wavs/a.wav"}
+    cells = re.findall(r"</td><td[^>]*>([^<,]*\.(?:csv|wav))[<,]", report.to_html())
+    assert {damaged / name for name in cells} == files
     for here in damaged, damaged.parent, damaged / "wavs":
         monkeypatch.chdir(here)
         named = re.findall(r"^  (.+?)(?:, line \d+)? \(id", str(report), re.MULTILINE)
@@ -95,6 +95,36 @@ def test_the_command_prints_the_summary_and_writes_the_page(damaged, capsys):
     report = tk.audit(damaged)
     assert capsys.readouterr().out == f"{report}\n"
     assert (damaged / "page.html").read_text(encoding="utf-8") == report.to_html()
+
+
+@pytest.mark.parametrize("option", ["--html", "--json"])
+def test_a_file_that_cannot_be_written_stops_the_command_first(folder, capsys, monkeypatch, option):
+    monkeypatch.setattr(tk, "audit", None)
+    for target, cause in (folder / "nodir/x.html", "there is no folder"), (folder, "is a folder"):
+        assert main(["audit", str(folder), option, str(target)]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def played_seconds(page):
+    sounds = re.findall(r'src="data:audio/\w+;base64,([^"]+)', page)
+    return [sf.info(io.BytesIO(base64.b64decode(sound))).duration for sound in sounds]
+
+
+def test_the_page_plays_the_worst_clips_of_a_kind_and_gives_every_text(folder):
+    ends = [0.4 + i / 20 for i in range(7)]
+    texts = [" ".join("1" * i) for i in range(1, 8)]  # the more numbers, the worse
+    corpus = tk.Corpus({"id": range(7), "audio": folder / "wavs/a.wav", "end": ends, "text": texts})
+    [section] = [s for s in tk.audit(corpus).to_html().split("<section>") if "digits (7)" in s]
+    assert played_seconds(section) == pytest.approx(ends[:1:-1], abs=0.01)
+    assert re.findall(r'<div dir="auto">(.*?)<', section) == texts[::-1]
+
+
+def test_a_repeated_id_plays_its_own_audio_and_is_counted_once(folder):
+    sf.write(folder / "wavs/b.wav", voice()[: RATE // 2], RATE)
+    write(folder, list_csv="id,audio,text\nx,wavs/a.wav,This is it.\nx,wavs/b.wav,The other.\n")
+    page = tk.audit(folder / "list.csv").to_html()
+    assert "2 in all = 1 unusable + 0 usable with warnings + 1 with no finding" in words(page)
+    assert played_seconds(page) == [pytest.approx(0.5, abs=0.01)] and "The other." in page
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttskit.summaries import shorten, summary_html
+from ttskit.summaries import label_names, summary_html
 
 Symbol = str | int  # an int where a store has token ids but no tokenizer
 _SHOWN = 20  # speakers; the rest are only in `speakers`
@@ -31,8 +31,9 @@ class Description:
     def _tables(self) -> list[list[dict[str, str]]]:
         named = [(name or "(unnamed)", row) for name, row in self.speakers.items()]
         shown = [("(all)", self.whole), *(named[:_SHOWN] if any(self.speakers) else ())]
+        labels = label_names(name for name, _ in shown)
         groups = [
-            {"speaker": shorten(name)} | {key: _format(key, value) for key, value in row.items()}
+            {"speaker": labels[name]} | {key: _format(key, value) for key, value in row.items()}
             for name, row in shown
         ]
         if len(named) > _SHOWN:

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -53,6 +53,8 @@ class Skipped:
     message: str
     start: float | None = None  # seconds into `file`, for a stretch of a recording
     end: float | None = None
+    # For a repeated id, the row's audio, start, end and text, so that it can still be heard.
+    row: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
 
 def place(file: str | None, line: int | None, id: str = "") -> str:

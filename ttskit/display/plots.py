@@ -23,7 +23,7 @@ from ttskit.batching.collators import is_packed
 from ttskit.display.outputs import interact, play, still
 from ttskit.features.mel import resolve_mel
 from ttskit.fields import PAD_VALUES, frame_field
-from ttskit.summaries import shorten
+from ttskit.summaries import label_names
 
 __all__ = [
     "waveform", "mel", "alignment", "batch", "lengths", "plan", "balance", "codes",
@@ -181,7 +181,7 @@ def balance(labels: ArrayLike, weights: ArrayLike, *, ax: Axes | None = None) ->
     for shift, amounts, colour, label in sides:
         bars = ax.barh(y + shift, amounts[top] / amounts.sum(), 0.4, color=colour, label=label)
         ax.bar_label(bars, fmt="{:.0%}", padding=2, fontsize=9)
-    shown = [shorten(str(name) or "(none)") for name in names[top]]
+    shown = list(label_names(str(name) or "(none)" for name in names[top]).values())
     ax.set_yticks(y, shown, parse_math=False, fontfamily=_families(shown))
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set(xlim=(0, 1.08), ylim=(len(top) - 0.4, -0.6), xlabel="share of an epoch's items")

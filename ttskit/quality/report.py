@@ -4,25 +4,33 @@ import json
 import os
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ttskit import audio
 from ttskit.audio.sources import source_file
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import origins_of, place, root_of
+from ttskit.errors import DataError
 from ttskit.quality.checks import EDITS
-from ttskit.summaries import Markup, counted, literal, summary_html, table_html
+from ttskit.summaries import Markup, counted, literal, player_html, summary_html, table_html
 
 _SHOWN = 3  # findings of each kind in a summary
 _UNFOLDED = 10  # and on the page
-_ADVICE = """Work from the top. An error keeps its row out of training; a warning deserves a listen.
-A row can have several findings. Within each kind, the worst comes first."""
+_PLAYED = 5  # clips of each kind that the page holds
+_PLAYED_SECONDS, _PLAYED_RATE = 20, 24_000
+_ADVICE = f"""Work from the top. An error keeps its row out of training; a warning deserves a
+listen. A row can have several findings. Within each kind, the worst comes first, and the first
+{_PLAYED} can be played here, for up to {_PLAYED_SECONDS} s. To hear them all, run
+<code>tk.explore(tk.audit(path))</code> in a notebook."""
 _STYLE = """:root{color-scheme:light dark} body{font:15px/1.4 sans-serif;margin:2em;max-width:80em}
 table{border-collapse:collapse} td,th{padding:.3em 1.5em .3em 0;vertical-align:top}
 section table{table-layout:fixed;width:100%} section td{overflow-wrap:anywhere}
-section th:first-child{width:16%} section th:nth-child(2){width:28%} td{border-top:1px solid #8884}
+section th:first-child{width:34%} section th:nth-child(2){width:22%} td{border-top:1px solid #8884}
+audio{display:block;width:100%;height:2.2em}
 h2{font-size:1.2em;margin:1.6em 0 .4em} summary{cursor:pointer;margin:.5em 0}
 .error,.warning{padding:.1em .5em;border-radius:.3em}
 .error{background:#b3261e;color:#fff} .warning{background:#ffe08a;color:#000}"""
@@ -68,16 +76,21 @@ class Report:
 
     def to_html(self) -> str:
         """Return a self-contained web page: what was checked, what to fix first, and where."""
+        # It has no links, since none works in JupyterLab's viewer, not even one within the page.
         folder, overview, sections = self._folder(), [], []
-        for n, (severity, kind, count, found) in enumerate(self._groups(folder)):
+        table = self.corpus.to_arrow().select(["audio", "start", "end", "text"])
+        read = dict(zip(self.corpus["id"], table.to_pylist()))
+        unread = {(lost.kind, lost.file, lost.line): lost.row for lost in self.corpus.skipped}
+        for severity, kind, count, found in self._groups(folder):
             badge = Markup(f'<span class="{severity}">{severity}</span>')
-            link = Markup(f'<a href="#kind{n}">{literal(kind)}</a>')
-            overview.append({"Severity": badge, "Problem": link, "Findings": f"{count:,}"})
-            rows = [
-                {"Clip": f.id, "File to edit": _link(f, folder), "What is wrong": f.message}
-                for f in found
-            ]
-            heading = f'<h2 id="kind{n}">{badge} {literal(kind)} ({count:,})</h2>'
+            overview.append({"Severity": badge, "Problem": kind, "Findings": f"{count:,}"})
+            rows = []
+            for f in found:
+                row = unread.get((kind, f.file, f.line), read.get(f.id))
+                clip = _clip_html(f.id, row, played=len(rows) < _PLAYED)
+                file = _shorten(place(f.file, f.line), folder) if f.file else ""
+                rows.append({"Clip": clip, "File to edit": file, "What is wrong": f.message})
+            heading = f"<h2>{badge} {literal(kind)} ({count:,})</h2>"
             sections += [f"<section>{heading}", table_html(rows[:_UNFOLDED])]
             if rest := rows[_UNFOLDED:]:
                 more = f"<summary>{len(rest):,} more</summary>{table_html(rest)}"
@@ -95,7 +108,9 @@ class Report:
         files = origins_of(self.corpus)["file"].unique().drop_null().to_pylist()
         names = [_shorten(file, folder) for file in files]
         rows, usable = self._count_rows(), len(self.clean)
-        doubted = len({f.id for f in self.findings} & set(self.clean["id"]))
+        doubted = len(
+            {f.id for f in self.findings if f.severity != "error"} & set(self.clean["id"])
+        )
         about = {
             "Folder": folder and f"{folder} (the paths below start here)",
             "Read from": ", ".join(names) if len(names) < 4 else counted(len(names), "file"),
@@ -180,8 +195,14 @@ def _shorten(words: str, folder: str) -> str:
     return re.sub(rf"(?<!\S){start}", "", words) if folder else words
 
 
-def _link(finding: Finding, folder: str) -> str:
-    if not finding.file or not os.path.isabs(finding.file):
-        return finding.file or ""
-    name = literal(_shorten(place(finding.file, finding.line), folder))
-    return Markup(f'<a href="{Path(finding.file).as_uri()}">{name}</a>')
+def _clip_html(id: str, row: dict[str, Any] | None, played: bool) -> Markup:
+    """Return a clip's id and text, with a player if it is `played` and can be decoded."""
+    text, player = row["text"] if row else "", ""
+    if row and played:
+        start = float(np.nan_to_num(row["start"] or 0))
+        with suppress(DataError):  # the finding says why
+            samples, rate, _ = audio.read_header(row["audio"])
+            end = float(np.nanmin([row["end"] or np.nan, samples / rate, start + _PLAYED_SECONDS]))
+            wave, rate = audio.load(row["audio"], start=start, end=end, sample_rate=_PLAYED_RATE)
+            player = player_html(wave, rate) if len(wave) else ""
+    return Markup(f'<b>{literal(id)}</b> <div dir="auto">{literal(text)}</div>{player}')

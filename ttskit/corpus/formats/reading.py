@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
@@ -281,4 +281,6 @@ class Reading:
         for row, first in find_repeats(table["id"] if keep.all() else table["id"].take(rows)):
             cause = f"duplicate id, also at {place(*origin(rows[first]))}. Remove or rename one."
             drop(rows[row], cause, "repeated id")
+            [lost] = table.select(["audio", "start", "end", "text"]).slice(rows[row], 1).to_pylist()
+            self.skipped[-1] = replace(self.skipped[-1], row=lost)
         return table if keep.all() else table.filter(keep)
