@@ -68,7 +68,11 @@ def test_an_answer_that_cannot_be_saved_says_so_and_can_be_given_again(voices, t
     assert "That failed" not in shown(test) and "Sentence 2 of 4" in shown(test)
 
 
-def test_answers_on_other_audio_are_mentioned_and_a_still_is_left(voices, tmp_path):
+def test_answers_on_other_audio_are_mentioned_and_a_still_is_left(voices, tmp_path, monkeypatch):
     prefer_the_longer(tk.compare(voices, file=tmp_path / "answers.json"))
     test = tk.compare(voices | {"slowcoach": voices["hare"]}, file=tmp_path / "answers.json")
-    assert "do not count: 1" in shown(test) and "image/png" in test._repr_mimebundle_()
+    assert "do not count: 1" in shown(test)
+    outputs = []
+    monkeypatch.setattr("ttskit.display.outputs.display", lambda data, raw: outputs.append(data))
+    test._ipython_display_()
+    assert "image/png" in outputs[0] and "run this cell" in outputs[1]["text/html"]

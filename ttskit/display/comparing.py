@@ -8,10 +8,10 @@ import ipywidgets
 from matplotlib.figure import Figure
 
 from ttskit.corpus import Corpus
-from ttskit.display.outputs import encode, still
+from ttskit.display.outputs import still
 from ttskit.files import StrPath
 from ttskit.quality.listening import Listening, Trial
-from ttskit.summaries import NO_MATH, literal
+from ttskit.summaries import NO_MATH, encode, literal
 
 _CHOICES = ("A is better", "No preference", "B is better")
 _ROW = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0.5em"}
@@ -105,12 +105,12 @@ class Comparison:
     def __repr__(self) -> str:
         return "<interactive: run this cell to use it>"
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+    def _ipython_display_(self) -> None:
         figure, box = Figure(figsize=(7, 1.1)), {"boxstyle": "round,pad=0.6", "fc": "0.93"}
         figure.text(0.02, 0.75, "When you run this cell, it plays each sentence in both voices.")
         for place, words in zip((0.14, 0.38, 0.62, 0.86), (*_CHOICES, "Next")):
             figure.text(place, 0.25, words, ha="center", bbox=box)
-        return still(self.widget, figure)._repr_mimebundle_(**options)
+        still(self.widget, figure)._ipython_display_()
 
 
 def _say(text: str, style: str = "") -> ipywidgets.HTML:

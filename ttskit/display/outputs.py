@@ -8,16 +8,19 @@ from typing import Any, cast
 import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
-import soundfile
-from IPython.display import HTML
+from IPython.display import HTML, display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ttskit.display.lab import WIDGET_VIEW
-from ttskit.summaries import NO_MATH, literal
+from ttskit.summaries import NO_MATH, literal, player_html
 
-_MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+# A saved notebook keeps no live widget. JupyterLab hides this line while there is one.
+_RUN_ME = (
+    "<style>.jp-OutputArea:has(.jp-OutputArea-output > .jupyter-widgets) .tk-run {display: none}"
+    '</style><i class="tk-run">If no controls appear above, run this cell to get them.</i>'
+)
 
 
 def play(wave: ArrayLike, sample_rate: int, *, label: str = "") -> HTML:
@@ -31,18 +34,7 @@ def play(wave: ArrayLike, sample_rate: int, *, label: str = "") -> HTML:
     wave = np.asarray(wave, dtype=np.float32)
     if wave.ndim != 1 or not wave.size or not np.isfinite(wave).all():
         raise ValueError(f"play needs finite mono samples of shape (S,); these are {wave.shape}.")
-    mp3 = sample_rate in _MP3_RATES and "MP3" in soundfile.available_formats()
-    sound = base64.b64encode(encode(wave, sample_rate, "MP3" if mp3 else "WAV")).decode()
-    url = f"data:audio/{'mpeg' if mp3 else 'wav'};base64,{sound}"
-    player = f'<audio controls src="{url}" style="vertical-align:middle;margin-right:1em"></audio>'
-    return HTML(f'<div class="{NO_MATH}">{player}{literal(label)}</div>')
-
-
-def encode(wave: np.ndarray, sample_rate: int, format: str) -> bytes:
-    """Return samples as the bytes of an audio file."""
-    file = io.BytesIO()
-    soundfile.write(file, wave / max(1, abs(wave).max()), sample_rate, format=format)
-    return file.getvalue()
+    return HTML(f'<div class="{NO_MATH}">{player_html(wave, sample_rate)}{literal(label)}</div>')
 
 
 class Still:
@@ -54,10 +46,14 @@ class Still:
     def __repr__(self) -> str:
         return "<interactive: run this cell to use it>"
 
+    def _ipython_display_(self) -> None:
+        display(self._repr_mimebundle_(), raw=True)
+        display({"text/html": _RUN_ME}, raw=True)  # apart, since a viewer shows one form of each
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         # Written out here because ipywidgets 7 and 8 display themselves in different ways.
         view = {"model_id": self.widget.model_id, "version_major": 2, "version_minor": 0}
-        bundle: dict[str, Any] = {WIDGET_VIEW: view}
+        bundle: dict[str, Any] = {WIDGET_VIEW: view, "text/plain": repr(self)}
         if self._image.value:
             bundle["image/png"] = base64.b64encode(self._image.value).decode()
         return bundle
