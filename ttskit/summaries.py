@@ -39,10 +39,17 @@ def shorten(text: str, limit: int = 24) -> str:
 
 
 def label_names(names: Iterable[str]) -> dict[str, str]:
-    """Return a label for each name: shortened, unless another would then look the same."""
-    short = {name: shorten(name) for name in names}
-    counts = Counter(short.values())
-    return {name: label if counts[label] == 1 else name for name, label in short.items()}
+    """Return a label for each name: its start, or else its two ends, or else all of it.
+
+    >>> names = ["audiobook_reader_of_part_1", "audiobook_reader_of_part_2"]
+    >>> list(label_names(names).values())
+    ['audiobook_r…er_of_part_1', 'audiobook_r…er_of_part_2']
+    """
+    labels = {name: shorten(name) for name in names}
+    for longer in (lambda name: f"{name[:11]}…{name[-12:]}"), str:
+        counts = Counter(labels.values())
+        labels |= {name: longer(name) for name, label in labels.items() if counts[label] > 1}
+    return labels
 
 
 def literal(value: object) -> str:

@@ -153,7 +153,7 @@ def test_a_balance_shows_shares_before_and_after():
 
 
 def test_long_names_that_begin_alike_stay_apart():
-    names = ["x" * 30 + "a", "x" * 30 + "b", "y" * 30]
+    names = ["x" * 30 + "a" + "x" * 30, "x" * 30 + "b" + "x" * 30, "y" * 30]
     labels = [label.get_text() for label in plots.balance(names, [1] * 3).get_yticklabels()]
     assert labels == [*names[:2], "y" * 23 + "…"]
 
