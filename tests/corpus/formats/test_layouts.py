@@ -502,3 +502,17 @@ def test_a_hugging_face_dataset(make, tmp_path, monkeypatch):
     assert tk.read_corpus(tmp_path / "saved" / "unseen").load_audio(0)[1] == 10000
     with pytest.raises(tk.DataError, match="without streaming=True"):
         tk.read_corpus(data.to_iterable_dataset())
+
+
+@pytest.mark.parametrize(
+    ("label", "speakers"),
+    [("Speaker 0", ["", "", ""]), ("[SPEAKER_01]", ["Speaker 0", "SPEAKER_01", ""])],
+)
+def test_a_speakers_number_is_not_part_of_the_text(make, label, speakers):
+    dialogue = "Speaker 0: Three? Speaker 1: Four."  # which `segment` can cut into its turns
+    texts = ["Speaker 0: One.", f"{label}: OK: two.", dialogue]
+    path = make(
+        "a.jsonl", "".join(f'{{"audio": "{n}.wav", "text": "{t}"}}\n' for n, t in enumerate(texts))
+    )
+    expected = [["One.", "OK: two.", dialogue], speakers]
+    assert column_lists(tk.read_corpus(path), "text", "speaker") == expected

@@ -83,6 +83,18 @@ def _concat(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(alike, promote_options="permissive")
 
 
+def _move_speaker_labels(columns: dict[str, Any]) -> None:
+    """Take "Speaker 0: " out of the texts, unless a text is a dialogue with several labels."""
+    text, label = columns["text"], r"(?i)\[?(?P<name>speaker[ _]?\d+)\]?:\s*"
+    opened = pc.match_substring_regex(text, f"^{label}")
+    if pc.any(opened).as_py():
+        single = pc.and_(opened, pc.equal(pc.count_substring_regex(text, label), 1))
+        columns["text"] = pc.if_else(single, pc.replace_substring_regex(text, label, ""), text)
+        names = pc.struct_field(pc.extract_regex(pc.if_else(single, text, None), label), "name")
+        if pc.count_distinct(names).as_py() > 1:  # else each row may number its own speakers
+            columns.setdefault("speaker", names.fill_null(""))
+
+
 def _make_ids(names: Any, top: Path, starts: np.ndarray) -> Any:
     """Return ids from paths. Those below `top` count from there, with a shard as a folder."""
     names, prefix = trim(names), top.as_posix().rstrip("/") + "/"
@@ -239,6 +251,7 @@ class Reading:
         table = _concat(parts)
         if len(table):
             columns = columns_of(table)
+            _move_speaker_labels(columns)
             times = {name: to_seconds(columns[name]) for name in TIMES if name in columns}
             start, end, seconds = (times.get(name, np.full(len(table), np.nan)) for name in TIMES)
             end = np.where(np.isnan(end), np.round(start + seconds, 9), end)
