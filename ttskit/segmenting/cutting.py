@@ -21,6 +21,7 @@ class Piece(Run):
     text: str = ""  # with the space that follows it, if any
     words: range = range(0)  # their places in the script
     speaker: str = ""
+    turn: bool = False  # another person starts here, so it never joins the piece before
     gain: float = 0.0  # the reward for a cut before it; negative if a cut there is unwanted
     heard: str | None = None
     transcribed: bool = False  # the recogniser wrote the text, or a part of it
@@ -44,7 +45,7 @@ def group(sounds: Sounds, pieces: Sequence[Piece], shortest: float, longest: flo
             if seconds >= shortest:
                 # The square, a small term, makes the more even of two equal cuts win.
                 options.append((best[j] + pieces[j].gain - 0.2 * (seconds / longest) ** 2, j))
-            if sounds.pause_before(pieces[j].first) > MAX_PAUSE:
+            if pieces[j].turn or sounds.pause_before(pieces[j].first) > MAX_PAUSE:
                 break
         score, begin = max(options)
         best.append(score)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ttskit.audio.pauses import Sounds
 from ttskit.segmenting.cutting import Piece, break_after, gain_after, join
-from ttskit.segmenting.subtitles import Cue
+from ttskit.segmenting.scripts import Line
 from ttskit.text.spelling import UNSPACED, letters, spell
 
 Span = tuple[int, int]  # a first word, and the one after the last
@@ -87,7 +87,9 @@ class Script:
         return Indel.normalized_distance(self.spelled(i, j), heard), (i, j)
 
 
-def match(script: Script, sounds: Sounds, pieces: Sequence[Piece]) -> tuple[list[Piece], list[Cue]]:
+def match(
+    script: Script, sounds: Sounds, pieces: Sequence[Piece]
+) -> tuple[list[Piece], list[Line]]:
     """Give each piece that was heard its words or a fault. Return them, and the words not found.
 
     Each piece is found by itself, so lines may be skipped or repeated. Neighbours then settle the
@@ -162,13 +164,13 @@ def _locate(script: Script, heard: Sequence[str]) -> dict[int, Span]:
 
 def _find_unread(
     script: Script, sounds: Sounds, pieces: Sequence[Piece], spans: dict[int, Span]
-) -> list[Cue]:
+) -> list[Line]:
     """Return each run of words that no piece has, at the time that the reader passed it."""
     unread, reached, time = [], 0, 0.0
     end = len(script.words)
     for (i, j), k in [*sorted(zip(spans.values(), spans)), ((end, end), -1)]:
         if i > reached:
-            unread.append(Cue(time, time, script.text(reached, i)))
+            unread.append(Line(script.text(reached, i), time, time))
         reached, time = max(reached, j), sounds.span(pieces[k])[1] if pieces else 0.0
     return unread
 

@@ -12,25 +12,27 @@ import numpy as np
 
 from ttskit.audio.pauses import Sounds, read_sounds
 from ttskit.corpus import Corpus, Skipped
-from ttskit.corpus.formats.paths import is_audio, nfc, walk
+from ttskit.corpus.formats.paths import is_audio, walk
 from ttskit.corpus.table import with_provenance
 from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.features.recognition import Asr, name_of, recognizer
-from ttskit.files import StrPath, local_path, read_text
+from ttskit.files import StrPath, local_path
 from ttskit.parallel import progress
 from ttskit.segmenting import cutting
+from ttskit.segmenting.cues import mark_pieces, place_cues
 from ttskit.segmenting.cutting import Piece
+from ttskit.segmenting.markup import join_lines
 from ttskit.segmenting.matching import Script, judge, match, measure_room
-from ttskit.segmenting.subtitles import Cue, parse_cues, place_cues
-from ttskit.text.languages import match_language, parse_language
+from ttskit.segmenting.scripts import Line
+from ttskit.segmenting.scripts import Script as Subtitles
+from ttskit.segmenting.texts import find_text, index_texts, read_lines
+from ttskit.text.languages import parse_language
 from ttskit.text.spelling import letters, mismatch
 
 Row = dict[str, Any]
-Words = Script | list[Cue] | None
-
-_TEXT_FILE = re.compile(r"(.+)\.txt|(.+?)(?:\.([a-z]{2})(?:-\w+)*)?\.(?:srt|vtt)")
+Words = Script | list[Line] | None
 
 
 def segment(
@@ -123,27 +125,6 @@ def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
     return Corpus({"id": names, "audio": paths})
 
 
-def _index_texts(folder: Path) -> dict[str, list[tuple[Path, str]]]:
-    """Return a folder's texts by their stem, each with the language in a name like `a.en.vtt`."""
-    index: dict[str, list[tuple[Path, str]]] = {}
-    for path in sorted(folder.glob("*")):
-        if name := _TEXT_FILE.fullmatch(nfc(path.name).lower()):
-            for stem, language in {name[1] or name[2]: name[3], nfc(path.stem).lower(): ""}.items():
-                index.setdefault(stem, []).append((path, language))
-    return index
-
-
-def _choose_text(found: list[tuple[Path, str]], language: str) -> Path | None:
-    """Prefer subtitles to a script, and of those the ones in the recording's language."""
-    wanted = match_language(language, [tag for _, tag in found if tag])
-    found = [(path, tag) for path, tag in found if not tag or tag == wanted or not language]
-    if len({tag for _, tag in found}) > 1 and not language and all(tag for _, tag in found):
-        names = ", ".join(str(path) for path, _ in found)
-        raise DataError(f"There are subtitles in several languages: {names}. Give language=.")
-    found.sort(key=lambda text: (text[0].suffix.lower() == ".txt", text[1]))
-    return found[0][0] if found else None
-
-
 def _read_texts(
     corpus: Corpus, text: StrPath | Literal[False] | None, encoding: str | None, can_hear: bool
 ) -> dict[str, tuple[Words, str]]:
@@ -151,10 +132,12 @@ def _read_texts(
 
     @lru_cache(maxsize=1)  # a book's chapters may share one script
     def read(path: Path) -> Words:
-        content = read_text(path, encoding=encoding)
-        return parse_cues(content, path) or Script(content)
+        lines = read_lines(path, encoding)
+        if lines and lines[0].start >= 0:
+            return lines
+        return Script("".join(line.text for line in lines if line.chance > 0.5))
 
-    index, given = cache(_index_texts), local_path(text) if text else None
+    index, given = cache(index_texts), local_path(text) if text else None
     if given and not os.path.exists(given):
         raise DataError(f"text={_quote(str(text))} is no file or folder. Give a path.")
     texts: dict[str, tuple[Words, str]] = {}
@@ -165,8 +148,7 @@ def _read_texts(
             words = Script(row["text"])
         elif text is not False:
             if not given or given.is_dir():
-                found = index(given or recording.parent).get(nfc(recording.stem).lower(), [])
-                path = _choose_text(found, row["language"])
+                path = find_text(recording, index(given or recording.parent), row["language"])
             if given and not path:
                 raise DataError(f"{given} has no {recording.stem}.srt, .vtt or .txt. Add one.")
             words = read(path) if path else None
@@ -193,7 +175,7 @@ def _find_pieces(
     recognize: Extractor | None,
     shortest: float,
     longest: float,
-) -> tuple[list[Piece], list[Cue]]:
+) -> tuple[list[Piece], list[Line]]:
     """Return one recording's clips and faulty stretches, and the text that is in none of them."""
 
     def hear(pieces: list[Piece]) -> list[Piece]:
@@ -236,7 +218,8 @@ def _find_pieces(
 
     cues = [cue for cue in words or () if row["whole"] or row["start"] <= cue.start < row["end"]]
     if words:
-        pieces, unread = place_cues(sounds, cues)
+        pieces, unread = place_cues(sounds, subtitles := Subtitles(cues))
+        mark_pieces(subtitles, pieces)
     else:
         pieces, unread = cutting.cut_in_pauses(sounds, shortest, longest, pause=0.5), []
     hear(pieces)
@@ -249,7 +232,8 @@ def _find_pieces(
             piece.fault = judge(piece, room, limit=0.4)
     if words:
         check_fit(pieces, sum(len(letters(cue.text)) for cue in cues))
-        ends, met = (sum(cutting.break_after(x.text) > 0 for x in some) for some in (cues, pieces))
+        ends = sum(cutting.break_after(cue.text.strip()) > 0 for cue in cues if cue.chance == 1)
+        met = sum(cutting.break_after(piece.text.strip()) > 0 for piece in pieces)
         if recognize is None and ends >= 8 and met < 0.75 * ends:  # as many as by chance
             warnings.warn(
                 f"Only {met} of the {ends} phrases in {name} end at a pause of {row['audio']}. It "
@@ -287,10 +271,12 @@ def _to_row(row: Row, sounds: Sounds, piece: Piece) -> Row:
     clip = dict(row, id=_name(row, start, end), start=start, end=end, mismatch=np.nan)
     if piece.heard is not None and not piece.transcribed:
         clip["mismatch"] = mismatch(piece.text, piece.heard, row["language"])
-    return clip | {"text": " ".join(piece.text.split()), "transcribed": piece.transcribed}
+    return clip | {"text": join_lines(piece.text), "transcribed": piece.transcribed}
 
 
-def _list_losses(row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Cue]) -> list[Skipped]:
+def _list_losses(
+    row: Row, sounds: Sounds, pieces: list[Piece], unread: list[Line]
+) -> list[Skipped]:
     losses = [
         (cue.start, cue.start, "unread text", f"nothing was heard of {_quote(cue.text)}.")
         for cue in unread

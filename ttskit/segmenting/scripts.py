@@ -23,13 +23,14 @@ class Line(NamedTuple):
     start: float = np.nan  # seconds, if it is a cue
     end: float = np.nan
     speaker: str = ""
-    optional: bool = False  # only the sound can tell whether it is spoken, as for "(laughs)"
+    chance: float = 1.0  # that it is spoken. Under 1, as for "(laughs)", the sound decides
+    turn: bool = False  # another person starts here
 
 
 class Script:
     """Lines as words, each with the punctuation and space after it, and as one run of letters.
 
-    >>> script = Script([Line("Go on"), Line(" (laughs)", optional=True), Line(", Ann.")])
+    >>> script = Script([Line("Go on"), Line(" (laughs)", chance=0.1), Line(", Ann.")])
     >>> script.words, script.text(0, 4, unspoken=[2])
     (['Go ', 'on ', '(laughs), ', 'Ann.'], 'Go on, Ann.')
     """
@@ -47,7 +48,7 @@ class Script:
         self._starts = [0, *starts[1:], len(text)] if starts else [0]
         self.words = [text[a:b] for a, b in pairwise(self._starts)]
         self.line_of = np.searchsorted(self._bounds, starts, "right") - 1  # for each word
-        self.optional = np.array([lines[n].optional for n in self.line_of], bool)
+        self.optional = np.array([lines[n].chance < 1 for n in self.line_of], bool)
         self.spellings = [spell(word, language) for word in self.words]
         self.letters = "".join(self.spellings)
         self.edges = [0, *accumulate(map(len, self.spellings))]  # of the words, in `letters`

@@ -1,0 +1,58 @@
+"""Finding a recording's text, and the markup of scripts."""
+
+import pytest
+
+from ttskit import DataError
+from ttskit.segmenting.markup import join_lines, parse_script
+from ttskit.segmenting.texts import find_text, index_texts
+
+
+def choose(folder, names, language=""):
+    for name in names.split():
+        (folder / name).touch()
+    found = find_text(folder / "Talk.wav", index_texts(folder), language)
+    return found and found.name
+
+
+@pytest.mark.parametrize(
+    ("names", "language", "chosen"),
+    [
+        ("talk.txt TALK.SRT talk2.srt", "", "TALK.SRT"),
+        ("talk.txt talk.ass", "", "talk.ass"),
+        ("talk.wav.srt talk.mp3.srt", "de", "talk.wav.srt"),
+        ("talk.flac.txt", "", "talk.flac.txt"),  # made from the recording before it was converted
+        ("talk.de.srt talk.en.srt", "German", "talk.de.srt"),
+        ("talk.ger.srt talk.English.srt", "en-US", "talk.English.srt"),
+        ("talk.pt.vtt talk.pt-BR.vtt", "pt-BR", "talk.pt-BR.vtt"),
+        ("talk.en-orig.vtt talk.en.vtt", "", "talk.en.vtt"),
+        ("talk.en.sdh.srt", "", "talk.en.sdh.srt"),
+        ("talk.en.srt talk.txt", "de", "talk.txt"),
+        ("talk.2.srt talk.log.txt talk.json", "", None),
+    ],
+)
+def test_a_text_is_found_by_its_name(tmp_path, names, language, chosen):
+    assert choose(tmp_path, names, language) == chosen
+
+
+def test_subtitles_in_several_languages_need_a_choice(tmp_path):
+    with pytest.raises(DataError, match=r"several languages: .*talk\.de\.srt, .*Give language="):
+        choose(tmp_path, "talk.de.srt talk.en-GB.srt")
+
+
+@pytest.mark.parametrize(
+    ("script", "spoken"),
+    [
+        ("f000001|One.\nf000002|Two, three.", "One. Two, three."),
+        ("LJ001-0001|In 1455.|In fourteen fifty-five.", "In fourteen fifty-five."),
+        ("wavs/1.wav|Good morning.|ann", "Good morning."),
+        ("वह घर गया| फिर सो गया|", "वह घर गया| फिर सो गया|"),  # a pipe, typed for a full stop
+        ("# One\n\n* * *\n\n_Two_, **three**.[1] Four.²", "One Two, three. Four."),
+        ("[00:01:02] Ann: One.\n**Bob:** Two. [laughs]\nAnn: Three.", "One. Two. Three."),
+        ("— Да, — сказал он (тихо).", "— Да, — сказал он (тихо)."),
+        ("Das ist:\nChapter 1: The Boy", "Das ist: Chapter 1: The Boy"),
+        ("港口静静地躺在\n灰色天空下。\n\n他说：“好。”", "港口静静地躺在灰色天空下。他说：“好。”"),
+    ],
+)
+def test_a_script_loses_only_its_markup(script, spoken):
+    lines = parse_script(script)
+    assert join_lines("".join(line.text for line in lines if line.chance > 0.5)) == spoken
