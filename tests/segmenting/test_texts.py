@@ -56,3 +56,9 @@ def test_subtitles_in_several_languages_need_a_choice(tmp_path):
 def test_a_script_loses_only_its_markup(script, spoken):
     lines = parse_script(script)
     assert join_lines("".join(line.text for line in lines if line.chance > 0.5)) == spoken
+
+
+def test_the_sound_decides_on_headings_and_verse_numbers():
+    lines = parse_script("The Old Mill\n\n12 It was 9.\nIV.\nI ran\n\nOh, no!\n\nThe end\n")
+    optional = [line.text.strip() for line in lines if line.chance < 1]
+    assert optional == ["The Old Mill", "12", "IV.", "The end"]

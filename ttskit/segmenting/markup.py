@@ -19,6 +19,10 @@ _ROW = re.compile(r"^[^\s|]*\d[^\s|]* ?\|(.*)", re.MULTILINE)  # "f001|text", as
 _LAYOUT = re.compile(  # footnote marks, times, rules, and Markdown's headings and emphasis
     r"\[\^?\d[\d:.]*\]|(?<=[^\w\s])[⁰¹²³⁴-⁹]+|^[^\w\n]+$|^#+ |\*+|\b_+|_+\b", re.MULTILINE
 )
+_HEADING = re.compile(  # a paragraph of a few words with no full stop, or a line's number
+    r"(\A\s*(?:[^\s:]+ ){0,3}[^\s:]{0,20}\w(?=\s*\Z)|^ *[IVXLC]+\.? *$|^ *\d+\.?(?: |$))",
+    re.MULTILINE,
+)
 _CENSORED = re.compile(r"(?i)[\[(]\s*(__+|bleep|inaudible|unintelligible)[^\])]*[\])]")
 _BRACKET = re.compile(r"( ?(?:\[[^\[\]]*\]|[(（][^()（）]*[)）]|【[^【】]*】|(?<!\w)\*[^*]+\*))")
 _NOISE = re.compile(r"(?i)laugh|chuckl|applau|m[uú]si|sighs?\b|cough|lacht|rires|risas|笑|拍手")
@@ -50,8 +54,11 @@ def parse_script(text: str) -> list[Line]:
     [('A red sky.', 1.0), (' [Music]', 0.02)]
     """
     text = _ROW.sub(lambda row: max(row[1].split("|")[::-1], key=len).strip(), text)
-    paragraphs = re.split(r"(?<=\n\n)", _LAYOUT.sub("", _CENSORED.sub(UNCLEAR, text)))
-    return split_markup(list(map(Line, paragraphs)))
+    blocks = []
+    for paragraph in re.split(r"(?<=\n\n)", _LAYOUT.sub("", _CENSORED.sub(UNCLEAR, text))):
+        parts = enumerate(_HEADING.split(paragraph))
+        blocks += [Line(part, chance=PROBABLY if k % 2 else 1.0) for k, part in parts]
+    return split_markup(blocks)
 
 
 def split_markup(blocks: Sequence[Line]) -> list[Line]:
