@@ -50,6 +50,6 @@ extras: .venv/.extras  ## every optional dependency, trainer and peer
 # SpeechBrain asks for torchaudio, which would replace torch and which no test uses. Of F5-TTS
 # and Coqui, the tests run only the functions that read a list of clips.
 .venv/.extras: .venv/.test
-	$(PIP) --editable ".[av,dask,models,peers,phonemes,pitch,xlsx]"
+	$(PIP) --editable ".[av,dask,faster-whisper,models,peers,phonemes,pitch,speechmos,xlsx]"
 	$(PIP) --no-deps speechbrain f5-tts coqui-tts
 	touch $@

@@ -18,7 +18,7 @@ from ttskit.datasets.speech_lm import SpeechLMDataset
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.demo import demo_corpus
 from ttskit.errors import DataError
-from ttskit.features import durations
+from ttskit.features import durations, scores
 from ttskit.features.extractors import Feature
 from ttskit.features.inversion import griffin_lim
 from ttskit.features.measuring import measure
@@ -47,7 +47,7 @@ __all__ = [
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
     "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "TextDataset", "TextStream",
     "average_checkpoints", "latest_checkpoint", "DataError",
-    "codebooks", "durations", "plots", "transforms",
+    "codebooks", "durations", "plots", "scores", "transforms",
 ]  # fmt: skip
 
 
