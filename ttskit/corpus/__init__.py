@@ -72,6 +72,7 @@ def read_corpus(
     columns: Mapping[str, str] | Sequence[str] | None = None,
     root: StrPath | None = None,
     encoding: str | None = None,
+    text: bool = True,
 ) -> Corpus:
     """Read a corpus from its folder or its manifest. No audio is opened.
 
@@ -81,9 +82,10 @@ def read_corpus(
     the file's, as `{"text": "Words"}`, or lists them for a file with no header, as
     `["audio", "speaker", "text"]`. `root` is the folder that holds the audio, where the listed
     paths come from another machine. `encoding` is that of text which is not UTF-8.
+    With `text=False`, transcripts are optional, and `path` may be audio files or their folder.
 
     >>> _ = Path("metadata.csv").write_text("a|Dr. Lee|Doctor Lee", encoding="utf-8")
     >>> read_corpus(".")[0]
     {'id': 'a', 'audio': '...a.wav', 'text': 'Doctor Lee', ..., 'raw_text': 'Dr. Lee'}
     """
-    return restore_names(read(Corpus, path, Reading(format, errors, columns, encoding), root))
+    return restore_names(read(Corpus, path, Reading(format, errors, columns, encoding, text), root))

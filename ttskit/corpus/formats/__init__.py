@@ -16,8 +16,8 @@ from typing import Any
 import pyarrow as pa
 
 from ttskit.corpus.formats import folders, kaldi, parquet, public, records, shards, tables
-from ttskit.corpus.formats.paths import AUDIO_FOLDERS, SPLIT, is_audio, walk
-from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.paths import AUDIO_FOLDERS, EXTENSION, SPLIT, is_audio, walk
+from ttskit.corpus.formats.reading import NO_TEXT, Reading
 from ttskit.corpus.table import Self
 from ttskit.errors import DataError, check_choice
 from ttskit.files import StrPath, local_path
@@ -63,6 +63,13 @@ def detect(path: Path) -> str:
     return next((name for name, (names, _) in READERS.items() if _matches(path, names)), "")
 
 
+def _lists_clips(path: Path) -> bool:
+    """Tell a manifest from notes: it is named for a split, or its start names an audio file."""
+    with open(path, encoding="latin-1") as file:
+        names_audio = re.search(EXTENSION.replace("$", r"\b"), file.read(4096))
+    return bool(names_audio or SPLIT.search(path.name.lower()))
+
+
 def _search_below(folder: Path, reading: Reading, top: list[Path]) -> list[Path]:
     """Return what to read in a folder that has no main manifest, but only those in `top`."""
     format = reading.format
@@ -85,11 +92,13 @@ def _search_below(folder: Path, reading: Reading, top: list[Path]) -> list[Path]
         if sidecars and sidecars[-1].suffix != ".json":
             return [folder]
     found = [path for path in top if not _matches(path, _ASIDE)]
+    if loose := bool(clips) and not reading.text and not format:
+        found = list(filter(_lists_clips, found))
     found = found or list(filter(detect, _among(files, _MAIN)))
     # JSON beside the audio gives way to a manifest, and may be one: `talk.json` for `talk.wav`.
     if sidecars and records.is_sidecar(sidecars[0], reading):
         return _choose(folder, sorted(set(found) - set(sidecars))) or [folder]
-    return _choose(folder, found) or archives
+    return _choose(folder, found) or ([folder] if loose else archives)
 
 
 def _choose(folder: Path, found: list[Path]) -> list[Path]:
@@ -126,7 +135,7 @@ def _search(folder: Path, reading: Reading) -> list[Path]:
         return _search(entries[0], reading)
     raise DataError(
         f"{folder} holds no manifest, no tar shards, and no audio with .txt, .lab or .json "
-        "beside it. Pass the corpus's own folder or its manifest, with format= if need be."
+        f"beside it. Pass the corpus's folder or its manifest, with format= if need be. {NO_TEXT}"
     )
 
 
@@ -141,7 +150,7 @@ def _identify(path: Path, reading: Reading) -> tuple[Path, str]:
     if is_audio(path):
         raise DataError(
             f"{path} is audio, not a list of clips. Put its transcript in {path.stem}.txt beside "
-            "it and pass the folder, or cut a long recording into clips with tk.segment."
+            f"it and pass the folder, or cut a long recording into clips with tk.segment. {NO_TEXT}"
         )
     if path.suffix.lower() in (".zip", ".7z", ".rar"):
         raise DataError(f"{path} is an archive. Unpack it and pass the folder.")
@@ -201,6 +210,10 @@ def read(kind: type[Self], source: Any, reading: Reading, root: StrPath | None =
     base = None if root is None else local_path(root)
     if base and not base.is_dir():
         raise DataError(f"root={str(base)!r} is not a folder. Pass the one that holds the audio.")
+    if not reading.text and all(is_audio(path) and path.is_file() for path in paths):
+        top = Path(os.path.commonpath([path.parent for path in paths]))
+        table = reading.find_audio([folders.read_pairs(top, reading, paths)], top, None, True)[0]
+        return reading.finish(kind, [table], top, None)
     listed = [p for path in paths for p in (_search(path, reading) if path.is_dir() else [path])]
     parts = dict(_identify(path, reading) for path in listed)
     first, name = next(iter(parts.items()))

@@ -46,7 +46,7 @@ def _read_record(files: list[str], load: Load) -> dict[str, Any]:
     """Return the fields of a clip's JSON file, with the text of its transcript if it has one."""
     texts = [file for file in files if not file.endswith(".json")]
     record = {"text": " ".join(load(texts[0]).split())} if texts else {}
-    if files[-1].endswith(".json"):
+    if files and files[-1].endswith(".json"):
         fields = parse_json(load(files[-1]), files[-1])
         if isinstance(fields, dict):
             return {"id" if key == "_id" else key: value for key, value in fields.items()} | record
@@ -60,7 +60,7 @@ def read_clips(path: Path, clips: list[Clip], load: Load, reading: Reading) -> p
     known, records, files = [], [], []
     for clip, found in clips:
         id = clip.get("id") or clip["_id_from"].rpartition("/")[2].rpartition(".")[0]
-        if not found:
+        if not found and reading.text:
             cause = "no transcript. Put one beside it, in a .txt or .json file of its name."
             reading.reject(clip["audio"], None, cause, id)
             continue
@@ -71,10 +71,10 @@ def read_clips(path: Path, clips: list[Clip], load: Load, reading: Reading) -> p
             reading.reject(file, None, str(error).removeprefix(f"{file}, "), id)
             continue
         known.append(clip)
-        files.append(found[0])
+        files.append(found[0] if found else clip["audio"])
     if not records:
         return pa.table({})
-    columns = columns_of(pa.Table.from_struct_array(to_array(records)))
+    columns = columns_of(pa.Table.from_struct_array(to_array(records))) if any(records) else {}
     roles = reading.match(list(columns))
     # The clip is the file at hand, wherever its record says that it was kept or cut from.
     for name in (name for role in ("audio", "start", "end") for name in roles.pop(role, ())):
@@ -87,12 +87,12 @@ def read_clips(path: Path, clips: list[Clip], load: Load, reading: Reading) -> p
     return with_columns(table, _file=pa.array(files).dictionary_encode())
 
 
-def read_pairs(folder: Path, reading: Reading) -> pa.Table:
+def read_pairs(folder: Path, reading: Reading, paths: list[Path] | None = None) -> pa.Table:
     """Read audio files that each have a `.txt`, `.lab` or `.json` file beside them.
 
     The speaker is the first subfolder that is not named for a split, or just for holding audio.
     """
-    paths = list(filter(is_audio, walk(folder)))
+    paths = paths or list(filter(is_audio, walk(folder)))
     unique = len({path.stem for path in paths}) == len(paths)
     clips = []
     for path in paths:
@@ -124,10 +124,11 @@ def read_vctk(folder: Path, reading: Reading) -> pa.Table:
         reading.reject(texts[id], None, f"no audio of this name in {folder}. Add it.", id)
     rows = []
     for id, clip in clips.items():
-        if id not in texts:
+        if id not in texts and reading.text:
             wanted = folder.joinpath("txt", *clip.relative_to(folder).parts[1:-1], f"{id}.txt")
             reading.reject(clip, None, f"no transcript. Write it in {wanted}.", id)
             continue
-        speaker = "".join(texts[id].relative_to(folder / "txt").parts[:-1][:1])
-        rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, [str(texts[id])]))
+        speaker = "".join(texts.get(id, clip).relative_to(folder).parts[1:-1][:1])
+        found = [str(texts[id])] if id in texts else []
+        rows.append(({"id": id, "audio": str(clip), "speaker": speaker}, found))
     return read_clips(folder, rows, partial(read_text, encoding=reading.encoding), reading)

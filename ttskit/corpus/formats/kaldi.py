@@ -65,7 +65,8 @@ def find_entries(index: Path, what: str, encoding: str | None) -> tuple[Path, di
 def read(path: Path, reading: Reading) -> pa.Table:
     folder, segmented = path.parent, (path.parent / "segments").is_file()
     index = folder / "segments" if segmented else path
-    recordings, texts = _read_map(path, reading), _read_map(folder / "text", reading)
+    recordings, transcribed = _read_map(path, reading), reading.text or (folder / "text").is_file()
+    texts = _read_map(folder / "text", reading) if transcribed else {}
     utterances = _read_map(index, reading) if segmented else recordings
     listed = folder / "reco2file_and_channel"
     sides = _read_sides(listed, recordings, reading) if listed.is_file() else {}
@@ -85,13 +86,13 @@ def read(path: Path, reading: Reading) -> pa.Table:
             reading.reject(path, source_line, COMMAND, id)
         elif re.search(r"\.ark:\d+$", source):
             reading.reject(path, source_line, "its audio is in an archive. Unpack it to WAV.", id)
-        elif id not in texts:
+        elif id not in texts and reading.text:
             cause = f"no transcript for line {line} of {index.name}. Add it."
             reading.reject(folder / "text", None, cause, id)
         else:
             end = "" if re.fullmatch(r"-1(\.0*)?", times[1]) else times[1]  # -1: to the end
             source += f"#channel={int(channel)}" if channel else ""
-            rows.append((id, source, texts[id][1], times[0], end))
+            rows.append((id, source, texts.get(id, (0, ""))[1], times[0], end))
             lines.append(line)
     for id in texts:
         if id not in utterances:

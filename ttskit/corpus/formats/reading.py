@@ -30,6 +30,7 @@ from ttskit.errors import DataError
 from ttskit.files import read_text
 
 Columns = Mapping[str, Any]  # by name
+NO_TEXT = "For audio without transcripts, pass text=False."
 
 
 def tidy(values: Any) -> Any:
@@ -112,6 +113,7 @@ class Reading:
     errors: str = "raise"
     columns: Mapping[str, str] | Sequence[str] | None = None
     encoding: str | None = None
+    text: bool = True  # whether each row needs a transcript
     skipped: list[Skipped] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # warnings, given when the reading ends
     read_from: dict[str, str] = field(default_factory=dict)  # a column's place or name in the file
@@ -153,7 +155,10 @@ class Reading:
         given = {n: pa.array(v) if isinstance(v, np.ndarray) else v for n, v in given.items()}
         nested = {name for name in given if pa.types.is_nested(given[name].type)}
         roles = self.match([name for name in given if name not in nested or plain(name) in ALIASES])
-        if roles.keys().isdisjoint(["text", "normalized_text"]):
+        untranscribed = roles.keys().isdisjoint(["text", "normalized_text"])
+        if untranscribed and not self.text:
+            given["text"], roles["text"] = pa.nulls(len(lines)), ["text"]
+        elif untranscribed:
             for name in nested & {"messages", "conversation", "conversations"}:
                 raise DataError(
                     f"{file}: each row is a conversation ({name!r}), but a corpus has a row for "
@@ -169,6 +174,8 @@ class Reading:
                 raise DataError(
                     f"{file}: cannot tell which column is {role!r} among {names}. "
                     f"Name it with columns={{{kept}{role!r}: ...}}."
+                    + f" {NO_TEXT}"
+                    * (untranscribed and role == "text")
                 )
         used = {role: found[0] for role, found in roles.items()}
         if not numbered and "_id_from" not in given:

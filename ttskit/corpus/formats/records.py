@@ -114,6 +114,9 @@ def read_json(path: Path, reading: Reading) -> pa.Table:
     if (table := _read_object(path, reading)) is None:
         table = _read_table(path, reading)
     columns = columns_of(table)
+    if {"sources", "sampling_rate"} <= columns.keys() and not reading.text:  # Lhotse's recordings
+        cuts = pa.table({"recording": table.to_struct_array(), "_line": table["_line"]})
+        return _join(path, table.to_struct_array(), cuts.to_struct_array(), reading)
     if "sources" in columns and "recordings" in path.name:
         return read_json(_sibling(path, "recordings", "supervisions"), reading)
     if {"supervisions", "tracks"} & columns.keys():
@@ -148,6 +151,9 @@ def _read_cuts(path: Path, table: pa.Table, reading: Reading) -> pa.Table:
     cuts = table.to_struct_array()
     supervisions = field_of(cuts, "supervisions", "list")
     counts = _lengths(supervisions)
+    if not reading.text and not counts.any():  # each cut stands for its supervision
+        spoken = table.select({"id", "duration", "channel"} & set(table.column_names))
+        return _join(path, spoken.to_struct_array(), cuts, reading)
     for cut in cuts.filter(pa.array(counts == 0)).to_pylist():
         cause = "the cut is mixed or has no supervision. Save its audio and transcript first."
         reading.reject(path, cut["_line"], cause, str(cut.get("id")))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ttskit.audio import tars
 from ttskit.corpus.formats.folders import SIDECARS, read_clips
 from ttskit.corpus.formats.paths import EXTENSION
-from ttskit.corpus.formats.reading import Reading
+from ttskit.corpus.formats.reading import NO_TEXT, Reading
 from ttskit.errors import DataError
 from ttskit.files import decode_text
 
@@ -42,10 +42,10 @@ def read(path: Path, reading: Reading) -> pa.Table:
             clips[name] = [stem + end for end in SIDECARS if stem + end in texts]
             if clips[name]:
                 break
-    if names and not any(clips.values()):
+    if names and not any(clips.values() if reading.text else clips):
         raise DataError(
             f"{path} holds no audio with a .txt or .json file of its name. If it is the archive "
-            "of a corpus, unpack it and pass the folder."
+            f"of a corpus, unpack it and pass the folder. {NO_TEXT}"
         )
     keys, used = set(map(_key, clips)), {name for found in clips.values() for name in found}
     for name in texts:

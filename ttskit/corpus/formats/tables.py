@@ -99,6 +99,11 @@ def read(path: Path, reading: Reading) -> pa.Table:
     sample = list(islice((s for _, s in read_lines(path, **options) if s.strip()), _SAMPLE))
     separator, header = _find_separator(sample, reading)
     undivided = [line for line in sample if not re.search(r"[|\t]|^[!-~]+[,;]\S", line)]
+    files = [re.search(EXTENSION, line.strip('" \t')) for line in sample]
+    if not reading.text and undivided == sample and any(files) and all(files[1:]):  # one column
+        listed = [(n, s.strip('" \t')) for n, s in read_lines(path, **options) if s.strip()]
+        lines, names = zip(*listed[not files[0] :])  # without any header
+        return reading.table(path, lines, {"audio": pa.array(names)})
     for pattern in _FESTIVAL, _COLON:
         if not header and 2 * len(list(filter(pattern.fullmatch, undivided))) > len(sample):
             return _tabulate(path, _match_lines(read_lines(path, **options), pattern), reading)
@@ -240,7 +245,7 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
         if len(row) != width or not row[-1].strip() or row == header:
             if not "".join(row).strip() or row == header:  # files joined end to end repeat it
                 continue
-            if cause := _find_fault(row, needed, width):
+            if (reading.text or len(row) > 1) and (cause := _find_fault(row, needed, width)):
                 reading.reject(path, line, cause, row[0].strip())
                 continue
             row = (row + [""] * width)[:width]
