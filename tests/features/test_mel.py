@@ -174,3 +174,60 @@ def test_bad_configs_are_named():
         resolve_mel({"mel": None})
     with pytest.raises(ValueError, match="hop_size"):
         resolve_mel({"hop_size": 256})
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_real_clip_of_a_batch_gets_the_numpy_mel_that_it_gets_alone(data, name):
+    speech = soundfile.read(data / "ljspeech/LJSpeech-1.1/wavs/LJ001-0002.wav", dtype="float32")[0]
+    waves = [np.pad(speech, (0, 3000)), 0.001 * speech[:20_000], speech[9000:10_240]]
+    rate, silence = SETTINGS[name][0], PRESETS[name].silence
+    batch = tk.transforms.Mel(name)(tk.collate([{"wave": wave} for wave in waves]))
+    for wave, mel, count in zip(waves, batch["mel"], batch["mel_lengths"]):
+        expected = tk.log_mel(wave, rate, mel=name)
+        for found in mel[:count], tk.log_mel(torch.from_numpy(wave)[None], rate, mel=name)[0]:
+            np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0)
+        assert (mel[count:] == silence).all()
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_batchs_mel_has_the_right_gradient_and_a_finite_one_in_silence(name):
+    def mel(waves):
+        return tk.log_mel(waves, SETTINGS[name][0], mel=name, lengths=torch.tensor([1500, 1100]))
+
+    waves = torch.from_numpy(probe(3000)).double().view(2, 1500).requires_grad_()
+    assert torch.autograd.gradcheck(mel, waves, fast_mode=True)
+    silent = torch.zeros(2, 1500, requires_grad=True)
+    (mel(waves).sum() + mel(silent).sum()).backward()
+    assert silent.grad.isfinite().all() and waves.grad[1, :1100].any()
+    assert not waves.grad[1, 1100:].any()
+
+
+def test_a_batchs_mel_survives_inference_mode_and_mixed_precision():
+    config, waves = tk.MelConfig(n_mels=37), torch.from_numpy(probe(4000))[None].bfloat16()
+    with torch.inference_mode():  # as a trainer validates before it trains
+        expected = tk.log_mel(waves.float(), 22_050, mel=config)
+    with torch.autocast("cpu"):
+        found = tk.log_mel(waves.requires_grad_(), 22_050, mel=config)
+    found.sum().backward()
+    assert found.equal(expected) and waves.grad.any()
+
+
+@pytest.mark.slow
+def test_a_batchs_mel_stays_on_its_device():
+    assert tk.log_mel(torch.zeros(2, 4096, device="meta"), 22_050).shape == (2, 16, 80)
+
+
+@pytest.mark.parametrize(
+    ("waves", "options", "cause"),
+    [
+        (torch.zeros(2, 1000), {"mel": "vocos"}, "a batch is not resampled"),
+        (torch.zeros(1000, 2), {}, "too short: 2 samples"),
+        (torch.zeros(2, 1, 1000), {}, r"or a tensor \(B, samples\)"),
+        (torch.zeros(2, 1000, dtype=torch.int16), {}, "int16"),
+        (torch.zeros(2, 1000), {"lengths": [1000, 1001]}, "each row's samples"),
+        (torch.zeros(1000), {"lengths": [500]}, "goes with a tensor"),
+    ],
+)
+def test_bad_batches_are_named(waves, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        tk.log_mel(waves, 22_050, **options)

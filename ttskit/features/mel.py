@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class MelConfig:
 
     def count_frames(self, samples: Any) -> Any:
         """Return the number of mel frames in a clip of `samples` samples (an int or an array)."""
-        return (samples + 2 * padding(self) - self.n_fft) // self.hop_length + 1 - self.drop_last
+        return (samples + 2 * padding(self) - self.n_fft) // self.hop_length + (not self.drop_last)
 
     @property
     def silence(self) -> float:
@@ -137,18 +138,36 @@ def resolve_mel(mel: MelLike) -> MelConfig:
     raise ValueError("This recipe has no mel config. Name a preset, such as mel='hifigan'.")
 
 
-def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndarray:
+def log_mel(
+    wave: Any, sample_rate: int, *, mel: MelLike = "hifigan", lengths: torch.Tensor | None = None
+) -> Any:
     """Return the log-mel spectrogram of a clip, as float32 (frames, bands).
 
     `wave` is mono, (samples,), in floats from -1 to 1 at `sample_rate` Hz. `mel` is a preset's
     name, a `MelConfig` or a store's recipe. The wave is resampled to the rate that `mel` names.
 
+    A tensor (B, samples) at that rate gives a tensor (B, frames, bands) on its device, with a
+    gradient. With `lengths` (B,) in samples, each row gets the mel that it would get alone, padded
+    with silence.
+
     >>> tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(22_050) / 22_050)
     >>> features = log_mel(tone, 22_050)
     >>> features.shape, int(features[40].argmax())
     ((86, 80), 11)
+    >>> log_mel(torch.zeros(4, 8192), 22_050).shape
+    torch.Size([4, 32, 80])
     """
     config = resolve_mel(mel)
+    if isinstance(wave, torch.Tensor) and wave.ndim == 2:
+        if sample_rate != config.sample_rate:
+            raise ValueError(
+                f"These waves are at {sample_rate} Hz and the mel at {config.sample_rate} Hz, and "
+                "a batch is not resampled. Load them at the mel's rate, or choose another mel."
+            )
+        with torch.autocast("cuda" if wave.is_cuda else "cpu", enabled=False):
+            return _batch_mel(wave, config, lengths)
+    if lengths is not None:
+        raise ValueError("lengths= goes with a tensor (B, samples). Cut a single clip yourself.")
     samples = check_wave(wave)
     if sample_rate != config.sample_rate:
         samples = resample(samples, sample_rate, config.sample_rate)
@@ -168,11 +187,50 @@ def log_mel(wave: Any, sample_rate: int, *, mel: MelLike = "hifigan") -> np.ndar
     return _compress(out, config)
 
 
+def _batch_mel(waves: torch.Tensor, config: MelConfig, lengths: Any) -> torch.Tensor:
+    width, pad, device = waves.shape[1], padding(config), waves.device
+    if not waves.is_floating_point():
+        check_wave(waves[0])  # raises
+    waves = waves if waves.dtype == torch.float64 else waves.float()
+    if config.preemphasis:
+        waves = torch.cat([waves[:, :1], waves[:, 1:] - config.preemphasis * waves[:, :-1]], 1)
+    if lengths is None:
+        check_length(width, config)
+        padded = torch.cat(
+            [waves[:, 1 : pad + 1].flip(1), waves, waves[:, -pad - 1 : -1].flip(1)], 1
+        )
+    else:  # each row is reflected at its own end
+        lengths = torch.as_tensor(lengths)
+        if lengths.shape != (len(waves),) or lengths.max() > width:
+            raise ValueError(f"lengths must give each row's samples in {tuple(waves.shape)}.")
+        check_length(int(lengths.min()), config)
+        last, at = lengths.to(device)[:, None] - 1, torch.arange(-pad, width + pad, device=device)
+        padded = waves.gather(1, (last - (last - at.abs()).abs()).clamp(min=0))
+    taper, filters = _constants(config, device, waves.dtype)
+    frames = padded.unfold(1, config.n_fft, config.hop_length)[:, : config.count_frames(width)]
+    spectrum = torch.fft.rfft(frames * taper)
+    level = spectrum.real**2 + spectrum.imag**2 + config.epsilon
+    if config.power == 1:
+        level = level.clamp(min=1e-30).sqrt()  # whose gradient at 0 would be infinite
+    if lengths is None:
+        return _compress(level @ filters, config, torch)
+    real = (torch.arange(level.shape[1], device=device) < config.count_frames(last + 1))[..., None]
+    return _compress(level @ filters * real, config, torch).where(real, config.silence)
+
+
+@lru_cache
+def _constants(config: MelConfig, device: torch.device, dtype: torch.dtype) -> list[torch.Tensor]:
+    with torch.inference_mode(False):  # or those made while validating could not be trained with
+        return [torch.tensor(x).to(device, dtype) for x in (window(config), filterbank(config))]
+
+
 def check_wave(wave: Any) -> np.ndarray:
     """Return mono samples as float32, or say what is wrong with them."""
     wave = np.asarray(wave.detach().cpu() if isinstance(wave, torch.Tensor) else wave)
     if wave.ndim != 1:
-        raise DataError(f"The wave has shape {wave.shape}, not (samples,). Pass one mono clip.")
+        raise DataError(
+            f"The wave has shape {wave.shape}. Pass a clip (samples,), or a tensor (B, samples)."
+        )
     if wave.dtype.kind != "f":
         raise DataError(
             f"The wave holds {wave.dtype}, not floats from -1 to 1. Divide 16-bit samples by 32768."
@@ -182,13 +240,17 @@ def check_wave(wave: Any) -> np.ndarray:
     return wave.astype(np.float32, copy=False)
 
 
-def split_frames(wave: np.ndarray, config: MelConfig) -> torch.Tensor:
-    """Return a (frames, n_fft) view of the wave, reflected at both ends."""
-    if len(wave) < min_samples(config):
+def check_length(samples: int, config: MelConfig) -> None:
+    if samples < min_samples(config):
         raise DataError(
-            f"The audio is too short: {len(wave)} samples at {config.sample_rate} Hz, and a mel "
+            f"The audio is too short: {samples} samples at {config.sample_rate} Hz, and a mel "
             f"needs at least {min_samples(config)}. Remove the clip."
         )
+
+
+def split_frames(wave: np.ndarray, config: MelConfig) -> torch.Tensor:
+    """Return a (frames, n_fft) view of the wave, reflected at both ends."""
+    check_length(len(wave), config)
     pad = padding(config)
     padded = np.concatenate([wave[pad:0:-1], wave, wave[-2 : -pad - 2 : -1]])
     frames = torch.from_numpy(padded).unfold(0, config.n_fft, config.hop_length)
@@ -247,16 +309,16 @@ def _filter_groups(config: MelConfig) -> tuple[int, list[tuple[slice, slice, np.
     return max(span.stop for _, span, _ in groups), groups
 
 
-def _compress(values: np.ndarray, config: MelConfig) -> np.ndarray:
-    """Turn filter outputs into the convention's log values, in place."""
-    np.log(np.maximum(values, config.floor, out=values), out=values)
-    unit = _LOG_UNITS[config.log]
+def _compress(values: Any, config: MelConfig, library: ModuleType = np) -> Any:
+    """Turn filter outputs (..., frames, bands), in NumPy or torch, into the convention's logs."""
+    values, unit = library.log(values.clip(config.floor)), _LOG_UNITS[config.log]
     if config.dynamic_range is not None:
-        np.maximum(values, values.max() - config.dynamic_range / unit, out=values)
+        values = values.clip(
+            library.amax(values, (-2, -1), keepdims=True) - config.dynamic_range / unit
+        )
     if (unit * config.gain, config.offset) != (1, 0):
-        values *= unit * config.gain
-        values += config.offset
-    return values if config.clip is None else np.clip(values, *config.clip, out=values)
+        values = values * (unit * config.gain) + config.offset
+    return values if config.clip is None else values.clip(*config.clip)
 
 
 def expand(features: np.ndarray, config: MelConfig) -> np.ndarray:
@@ -267,4 +329,4 @@ def expand(features: np.ndarray, config: MelConfig) -> np.ndarray:
 @lru_cache
 def _silence(config: MelConfig) -> float:
     values = filterbank(config).sum(axis=0, dtype=float) * config.epsilon ** (config.power / 2)
-    return float(np.float32(_compress(values, config).mean()))
+    return float(np.float32(_compress(values[None], config).mean()))
