@@ -16,6 +16,7 @@ from ttskit.datasets.fastspeech import FastSpeechDataset
 from ttskit.datasets.lm import TextDataset
 from ttskit.datasets.speech_lm import SpeechLMDataset
 from ttskit.datasets.tokens import TokenTTSDataset
+from ttskit.datasets.waves import WaveDataset
 from ttskit.demo import demo_corpus
 from ttskit.errors import DataError
 from ttskit.features import durations, scores
@@ -46,7 +47,7 @@ __all__ = [
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
     "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "TextDataset", "TextStream",
-    "average_checkpoints", "latest_checkpoint", "DataError",
+    "WaveDataset", "average_checkpoints", "latest_checkpoint", "DataError",
     "codebooks", "durations", "plots", "scores", "transforms",
 ]  # fmt: skip
 

@@ -25,6 +25,7 @@ class Field:
     pad: float | None = field(default=0, compare=False)  # None where joined datasets disagree
     # What the steps count: "frames", "tokens", "samples", or None. `find_axes` resolves "unknown".
     axis: str | None = field(default="unknown", compare=False)
+    rate: int | None = field(default=None, compare=False)  # of samples, in Hz, where it is known
 
     @cached_property
     def step_bytes(self) -> int:
@@ -34,7 +35,8 @@ class Field:
 
 Schema = dict[str, Field]
 # All the fields of some rows, and the values of those that were asked for. Numbers come as one
-# array, arrays as (each one's bytes, each one's length), and anything else as a list.
+# array, arrays as (each one's bytes, each one's length), and anything else as a list. The bytes of
+# equally long arrays may be the rows of one new array, which a batch then takes over.
 Columns = tuple[Schema, dict[str, Any]]
 
 # Conventions for items that come with no schema, such as those of a user's own dataset.
@@ -53,6 +55,12 @@ class MapDataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Epoch(int):
+    """An epoch's number with its loader's seed, for a dataset that draws something each epoch."""
+
+    seed = 0
 
 
 class Source(ABC):

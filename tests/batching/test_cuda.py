@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import ttskit as tk
-from tests.toys import assert_all_same, kit_threads, make_items
+from tests.toys import assert_all_same, kit_threads, make_items, write_tone
+from ttskit.features.mel import PRESETS
 from ttskit.store.buffers import BufferPool
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -85,3 +86,28 @@ def test_an_expanded_tensor_arrives(store):
 def test_a_mask_on_the_card(store):
     batch = next(iter(tk.Loader(store, batch_size=8, device="cuda")))
     assert torch.equal(batch.mask("mel").sum(1), batch["mel_lengths"])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_mel_on_the_card_is_the_cpus_and_has_its_gradient(preset):
+    waves, found = torch.rand(2, 9000, generator=torch.Generator().manual_seed(0)) - 0.5, []
+    for device in "cpu", "cuda":
+        batch = tk.collate([{"wave": waves[0]}, {"wave": waves[1, :5000]}]).to(device)
+        batch["wave"].requires_grad_()
+        with torch.autocast("cuda"):
+            mel = tk.transforms.Mel(preset)(batch)["mel"]
+        mel.mean().backward()
+        assert mel.device.type == device
+        found.append((mel.detach().cpu(), batch["wave"].grad.cpu()))
+    torch.testing.assert_close(*found, atol=1e-3, rtol=0)
+
+
+def test_augmentations_on_the_card_are_the_cpus(tmp_path):
+    sound, t = write_tone(tmp_path / "a.wav", 0.1), tk.transforms
+    augment = t.Compose(t.Gain(-6, 6), t.Reverb(sound, p=0.5), t.Noise(sound))
+    rng = np.random.default_rng(0)
+    items = [{"wave": rng.uniform(-1, 1, n), "sample_rate": 22_050} for n in range(900, 9000, 1000)]
+    batches = (tk.collate(items).to(device) for device in ("cpu", "cuda"))
+    expected, found = (augment(batch, torch.Generator().manual_seed(0)) for batch in batches)
+    assert found["wave"].is_cuda
+    torch.testing.assert_close(found.to("cpu"), expected, atol=1e-4, rtol=0)

@@ -21,9 +21,7 @@ JOINED = "it is several files joined end to end"
 _PLACEHOLDER = 2_000_000_000  # programs that write to a pipe declare this many bytes, or more
 # How libsndfile's log reports a file that ends early: WAV, AIFF, AU, RF64 and W64.
 _SHORTFALL = re.compile(r"(?:data|SSND|Data Size|Riff size|riff) +: (\d+) \(should be (\d+)\)")
-_PLAIN_WAV = re.compile(
-    rb"RIFF....WAVEfmt \x10\0\0\0\x01\0([\x01\x02])\0(.{4}).{6}\x10\0data(.{4})", re.S
-)
+_PLAIN_WAV = re.compile(rb"(?s)RIFF....WAVEfmt \x10\0\0\0\x01\0([\x01\x02])\0(.{4}).{6}\x10\0")
 _MP3 = re.compile(rb"\xff[\xe0-\xff][\x10-\xef]")
 # An MP3's first frame may give its frames and bytes. After those bytes, another MP3 may begin.
 _XING = re.compile(rb"(?s)\xff.{3,40}?(?:Xing|Info)\0\0\0[\3\7\x0b\x0f](.{4})(.{4})")
@@ -52,6 +50,7 @@ class Decoder:
     streamed: bool = False
     patched: bool = False  # it reads joined MP3s, or has filled a gap with silence
     is_joined: Callable[[], bool] = lambda: False  # whether a second file follows, unread
+    offset: int = 0  # in bytes, where a plain 16-bit WAV's samples begin in its file
 
 
 def truncated(source: str, evidence: str) -> AudioError:
@@ -86,19 +85,23 @@ def _plain_wav(whole: Window, head: bytes) -> Decoder | None:
     """Open a whole 16-bit WAV with the usual header, in a quarter of libsndfile's time."""
     if not (found := _PLAIN_WAV.match(head)):
         return None
-    channels, rate, declared = struct.unpack("<Bii", b"".join(found.groups()))
-    if rate <= 0 or not 0 < declared <= whole.size - 44:
+    channels, rate = struct.unpack("<Bi", b"".join(found.groups()))
+    # The samples begin at byte 44, or after the note that FFmpeg leaves.
+    at = 52 + int.from_bytes(head[40:44], "little") if head[36:40] == b"LIST" else 44
+    declared = int.from_bytes(head[at - 4 : at], "little")
+    if head[at - 8 : at][:-4] != b"data" or rate <= 0 or not 0 < declared <= whole.size - at:
         return None
 
     def seek(sample: int) -> None:
-        whole.file.seek(whole.shift + 44 + 2 * channels * sample)
+        whole.file.seek(whole.shift + at + 2 * channels * sample)
 
     def read(count: int) -> np.ndarray:
         data = whole.file.read(2 * channels * count)
         return _scaled(np.frombuffer(data, "<i2").reshape(-1, channels))
 
     seek(0)
-    return Decoder(rate, channels, declared // (2 * channels), "WAV", "PCM_16", read, seek)
+    about = rate, channels, declared // (2 * channels), "WAV", "PCM_16"
+    return Decoder(*about, read, seek, offset=whole.shift + at)
 
 
 @cache

@@ -16,7 +16,7 @@ from ttskit.files import stamp_of
 
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
-_OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
+OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
 _BLOCK = 2**18  # samples
 _LOSSLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the subtypes in which a seek is exact
 _FAR = 300  # seconds ahead, beyond which `decode` seeks and does not decode its way there
@@ -155,7 +155,7 @@ class _Recording:
                 "Cut it into utterances, with tk.segment or with `start` and `end` columns.",
                 "too long",
             )
-        if length and (not len(samples) or (end or 0) > length / rate + _OVERRUN):
+        if length and (not len(samples) or (end or 0) > length / rate + OVERRUN):
             lasts = f" lasts {length / rate:.3f} s, so it" if length < UNKNOWN else ""
             raise AudioError(
                 f"{self.source}{lasts} has no segment from start={start} to end={end}. "
@@ -246,13 +246,30 @@ def stream(source: str) -> Iterator[Clip]:
             yield recording.clip(block)
 
 
+def decode_samples(source: str, first: int, count: int) -> Clip:
+    """Return `count` samples from `first`. Unlike with `decode`, no earlier call changes a bit."""
+    with closing(_Recording(source)) as recording:
+        recording.jump(first / recording.decoder.rate)
+        if len(samples := recording.between(first, first + count)) < count:
+            raise truncated(source, f"it no longer holds {first + count} samples")
+        return recording.clip(samples)
+
+
 def read_header(source: str) -> Header:
     """Return a source's length, rate and channels. It is decoded only if it states no length."""
+    return locate_samples(source)[0]
+
+
+def locate_samples(source: str) -> tuple[Header, int]:
+    """Return the header, and the byte at which the file holds bare 16-bit mono samples, or 0."""
     with closing(_Recording(source)) as recording:
         length = recording.decoder.length
     if not 0 < length < UNKNOWN:
         length = sum(len(block.samples) for block in stream(source))
-    return Header(length, recording.decoder.rate, recording.channels)
+    bare = recording.decoder.channels == 1 and not recording.address.column
+    return Header(
+        length, recording.decoder.rate, recording.channels
+    ), recording.decoder.offset * bare
 
 
 def differs_from_0_2(source: str, start: float | None, end: float | None) -> bool:

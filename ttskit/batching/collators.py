@@ -270,16 +270,18 @@ def with_sequence(
 
 
 def _pad(
-    pieces: list[Any], size: int, dtype: str | None, value: float, empty: Allocate
+    pieces: list[Any] | np.ndarray, size: int, dtype: str | None, value: float, empty: Allocate
 ) -> np.ndarray:
     """Return buffers of `dtype` as one flat array, with each padded to `size` bytes."""
+    if isinstance(pieces, np.ndarray) and pieces.shape[1] == size:  # the source filled a block
+        return pieces.reshape(-1).view(dtype)
     small = size * len(pieces) <= SMALL
     stored, padding = _make_padding(dtype, value, size.bit_length(), small)
     if padding is None:  # such as -1 among unsigned codes: pad in the batch's type instead
         final = wide(stored)
         pieces = [np.frombuffer(p, stored).astype(final).view(np.uint8).data for p in pieces]
         return _pad(pieces, size // stored.itemsize * final.itemsize, final.name, value, empty)
-    parts = pieces * 2  # each piece, then its padding
+    parts = [*pieces] * 2  # each piece, then its padding
     parts[::2], parts[1::2] = pieces, [padding[len(piece) : size] for piece in pieces]
     if small:
         return np.frombuffer(bytearray().join(parts), stored)

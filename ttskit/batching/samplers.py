@@ -17,6 +17,7 @@ from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.transfer import Batches
 from ttskit.datasets.prompts import Indices
 from ttskit.errors import DataError, check_choice
+from ttskit.fields import Epoch
 from ttskit.summaries import counted, summary_html
 
 _FORMAT = 1  # of `state_dict`
@@ -65,10 +66,14 @@ class Plan:
         if taken and taken[-1][0] == world:  # add to that run, so that the state stays small
             taken, done = taken[:-1], taken[-1][1]
         spans, place = spans[self.rank :: world], skipped + self.rank
-        last = done + len(spans)
+        last, seeded = done + len(spans), Epoch(epoch)
+        seeded.seed = self.planner._seed
         for step, (start, stop) in enumerate(zip(spans[:, 0].data, spans[:, 1].data), done + 1):
             after = Position(epoch, batches, (*taken, (world, step)))
-            yield after if step < last else self.start(epoch + 1), (epoch, place, order[start:stop])
+            yield (
+                after if step < last else self.start(epoch + 1),
+                (seeded, place, order[start:stop]),
+            )
             place += world
 
 

@@ -9,11 +9,23 @@ import torch
 from numpy.typing import ArrayLike
 
 from ttskit.batching.collators import Batch, is_packed, schema_of, with_sequence
+from ttskit.corpus import Corpus
 from ttskit.errors import DataError, located
-from ttskit.features.mel import MelConfig, MelLike, magnitudes, resolve_mel, split_frames
+from ttskit.features.augmenting import Range, Sounds
+from ttskit.features.mel import MelConfig, MelLike, log_mel, magnitudes, resolve_mel, split_frames
 from ttskit.fields import PITCH_FIELDS, Field
+from ttskit.files import StrPath
 
-__all__ = ["Compose", "Normalize", "RandomSegments", "Spectrogram"]
+__all__ = [
+    "Compose",
+    "Gain",
+    "Mel",
+    "Noise",
+    "Normalize",
+    "RandomSegments",
+    "Reverb",
+    "Spectrogram",
+]
 
 Transform = Callable[[Any, torch.Generator], Any]
 
@@ -87,11 +99,7 @@ class Spectrogram:
         self._config = replace(MelConfig.preset("vits"), **sizes)
 
     def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
-        if "wave" not in batch or is_packed(batch, "wave"):
-            raise DataError(
-                "Spectrogram needs a padded 'wave'. Prepare with wave=True; do not pack."
-            )
-        config, waves, samples = self._config, batch["wave"], batch["wave_lengths"].tolist()
+        config, waves, samples = self._config, _waves(batch, "wave"), batch["wave_lengths"].tolist()
         lengths = batch["wave_lengths"].new_tensor(
             [max(config.count_frames(n), 0) for n in samples]
         )
@@ -99,11 +107,103 @@ class Spectrogram:
         width = batch["mel"].shape[1] if same else int(lengths.max())
         values = np.zeros((len(waves), width, config.n_fft // 2 + 1), np.float32)
         for row, (wave, count) in enumerate(zip(waves.numpy(force=True), samples)):
-            with located(f"Id {batch['id'][row]!r}" if "id" in batch else f"Row {row}"):
+            with located(_name_row(batch, row)):
                 level = np.concatenate(list(magnitudes(split_frames(wave[:count], config), config)))
             np.sqrt(level * level + config.epsilon, out=values[row, : len(level)])
         result = torch.from_numpy(values).to(waves.device)
         return with_sequence(batch, "spectrogram", result, lengths, Field(axis="frames"))
+
+
+class Mel:
+    """Add `mel` (B, T, C) from `wave`, as `log_mel` gives it for each clip alone, on any device.
+
+    >>> import ttskit as tk
+    >>> Mel("hifigan")(tk.collate([{"wave": np.zeros(2600)}, {"wave": np.zeros(1000)}]))
+    Batch(wave=(2, 2600), mel=(2, 10, 80), 4 keys)
+    """
+
+    def __init__(self, preset: MelLike, *, field: str = "wave", out: str = "mel") -> None:
+        self._config, self._field, self._out = resolve_mel(preset), field, out
+
+    def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
+        config, waves = self._config, _waves(batch, self._field)
+        lengths, rate = (
+            batch[f"{self._field}_lengths"],
+            _rate(batch, self._field, config.sample_rate),
+        )
+        with located(_name_row(batch, int(lengths.argmin()))):
+            mel = log_mel(waves, rate, mel=config, lengths=lengths)
+        field = Field(pad=config.silence, axis="frames")
+        return with_sequence(batch, self._out, mel, config.count_frames(lengths), field)
+
+
+class Gain:
+    """Change each clip's level by a gain drawn from `low_db` to `high_db`.
+
+    As in `Noise` and `Reverb`, the result replaces `field`, or becomes the new sequence `out`. A
+    clip that would peak above 1 is turned down. `wave_gain` (B,) is the factor applied in all.
+    """
+
+    def __init__(
+        self, low_db: float, high_db: float, *, field: str = "wave", out: str | None = None
+    ) -> None:
+        self._range, self._field, self._out = Range(low_db, high_db), field, out or field
+
+    def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
+        waves = _waves(batch, self._field)
+        gains = 10 ** (self._range.draw(len(waves), generator).to(waves) / 20)
+        return _with_waves(batch, self._field, self._out, waves * gains[:, None], gains)
+
+
+class Noise:
+    """Add a random stretch of a clip of `corpus` to each wave, with probability `p`.
+
+    `snr` is the signal-to-noise ratio in dB, or a range to draw it from. `wave_snr` (B,) holds each
+    row's ratio, or infinity where nothing was added. See `Gain` for `field` and `out`.
+
+    >>> import ttskit as tk
+    >>> data, babble = tk.WaveDataset(tk.demo_corpus()[:2], 8000), tk.demo_corpus()[2:4]
+    >>> tk.Loader(data, batch_size=2, transform=Noise(babble, 10, out="noisy")).peek()["noisy_snr"]
+    tensor([10., 10.])
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus | StrPath,
+        snr: float | tuple[float, float] = (5, 20),
+        p: float = 1,
+        *,
+        field: str = "wave",
+        out: str | None = None,
+    ) -> None:
+        self._sounds, self._range = Sounds(corpus, p), Range(*np.broadcast_to(snr, 2).tolist())
+        self._field, self._out = field, out or field
+
+    def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
+        waves, lengths = _waves(batch, self._field), batch[f"{self._field}_lengths"]
+        snr, rate = self._range.draw(len(waves), generator), _rate(batch, self._field)
+        noisy, snr = self._sounds.add_noise(waves, lengths, rate, snr, generator)
+        changed = _with_waves(batch, self._field, self._out, noisy)
+        changed[f"{self._out}_snr"] = snr
+        return changed
+
+
+class Reverb:
+    """Convolve each wave with a room's impulse response from `corpus`, with probability `p`.
+
+    A clip keeps its length and its level, and the direct sound stays in place, so durations still
+    fit. See `Gain` for `field` and `out`.
+    """
+
+    def __init__(
+        self, corpus: Corpus | StrPath, p: float = 1, *, field: str = "wave", out: str | None = None
+    ) -> None:
+        self._sounds, self._field, self._out = Sounds(corpus, p), field, out or field
+
+    def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
+        waves, lengths = _waves(batch, self._field), batch[f"{self._field}_lengths"]
+        wet = self._sounds.reverberate(waves, lengths, _rate(batch, self._field), generator)
+        return _with_waves(batch, self._field, self._out, wet)
 
 
 class Normalize:
@@ -150,3 +250,34 @@ class Compose:
         for transform in self._transforms:
             batch = transform(batch, generator)
         return batch
+
+
+def _waves(batch: Batch, name: str) -> torch.Tensor:
+    if f"{name}_lengths" not in batch or is_packed(batch, name) or batch[name].ndim != 2:
+        raise DataError(
+            f"This transform needs a padded {name!r} of shape (B, samples). Use a WaveDataset, or "
+            "prepare with wave=True; do not pack."
+        )
+    return batch[name]
+
+
+def _rate(batch: Batch, name: str, default: int | None = None) -> int:
+    """Return the waves' sample rate, which their items or their dataset may state."""
+    if "sample_rate" in batch:
+        return int(batch["sample_rate"][0])
+    if rate := schema_of(batch)[name].rate or default:
+        return rate
+    raise DataError(f"The rate of {name!r} is unknown. Give each item a 'sample_rate', in Hz.")
+
+
+def _name_row(batch: Batch, row: int) -> str:
+    return f"Id {batch['id'][row]!r}" if "id" in batch else f"Row {row}"
+
+
+def _with_waves(batch: Batch, name: str, out: str, waves: torch.Tensor, gains: Any = 1) -> Batch:
+    """Return a batch with the changed waves as `out`, turned down where they would clip."""
+    peaks = torch.maximum(waves.amax(1), -waves.amin(1)).clamp(min=1)
+    field, lengths = schema_of(batch)[name], batch[f"{name}_lengths"]
+    changed = with_sequence(batch, out, waves.div_(peaks[:, None]), lengths, field)
+    changed[f"{out}_gain"] = batch.get(f"{name}_gain", 1) * gains / peaks
+    return changed

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from ttskit import audio
 from ttskit.audio.clips import Span
-from ttskit.audio.decoding import Header
 from ttskit.corpus.selection import Selectable
 from ttskit.errors import DataError, require
 from ttskit.files import URL
@@ -28,6 +27,7 @@ STRINGS = ("id", "audio", "text", "speaker", "language")
 TIMES = ("start", "end", "seconds")
 
 Self = TypeVar("Self", bound="Utterances")
+Answer = TypeVar("Answer")
 
 
 class _Compute:
@@ -233,15 +233,17 @@ class Utterances(Selectable):
                 declared = self._table["seconds"].to_numpy()
                 seconds = np.where(np.isnan(declared), seconds, declared)
             rows = np.flatnonzero(np.isnan(seconds))
-            seconds[rows] = [h.samples / h.rate for h in self[rows]._read_headers()] - start[rows]
+            headers = self[rows]._ask_files(audio.read_header)
+            seconds[rows] = [header.samples / header.rate for header in headers] - start[rows]
             self._seconds = seconds
         return self._seconds
 
-    def _read_headers(self) -> list[Header]:
+    def _ask_files(self, ask: Callable[[str], Answer]) -> list[Answer]:
+        """Return `ask(source)` for each row, such as its header. Each source is asked once."""
         sources, headers = self._table["audio"].to_pylist(), {}
         unique = dict.fromkeys(sources)
         with thread_pool() as pool, progress("Measuring", len(unique)) as bar:
-            results = map_ahead(pool, audio.read_header, unique, 256)
+            results = map_ahead(pool, ask, unique, 256)
             for source in unique:
                 try:
                     headers[source] = next(results)

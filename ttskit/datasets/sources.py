@@ -162,7 +162,7 @@ def _describe(name: str, values: list[Any], items: Items, known: Schema) -> Fiel
                 )
         # An empty list has no type of its own.
         dtype = wide(np.result_type(*{v.dtype for v in values if v.size} or {values[0].dtype}))
-        return Field("array", dtype.name, values[0].shape[1:], field.pad, field.axis)
+        return Field("array", dtype.name, values[0].shape[1:], field.pad, field.axis, field.rate)
     if any(value.size for value, kind in zip(values, kinds) if kind == "array"):
         odd = next(index for index, kind in enumerate(kinds) if kind != "array")
         raise DataError(

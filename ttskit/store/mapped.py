@@ -82,7 +82,9 @@ class MappedStore:
             name: replace(field, pad=pads.get(name, 0), axis=axes.get(name, field.axis))
             for name, field in self.fields.items()
         }
-        return find_axes(schema, self.whole.lengths)
+        schema = find_axes(schema, self.whole.lengths)
+        rate = self.manifests[0]["recipe"].get("sample_rate")
+        return {n: replace(f, rate=rate) if f.axis == "samples" else f for n, f in schema.items()}
 
     @functools.cached_property
     def tables(self) -> dict[str, Tables]:

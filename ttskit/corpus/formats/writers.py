@@ -55,7 +55,7 @@ def _nemo(corpus: Utterances, path: Path) -> Iterator[str]:
 
 def _lhotse(corpus: Utterances, path: Path) -> Iterator[str]:
     names: dict[str, str] = {}  # a recording takes the id of its first utterance
-    for row, (samples, rate, count) in zip(corpus, corpus._read_headers()):
+    for row, (samples, rate, count) in zip(corpus, corpus._ask_files(audio.read_header)):
         id, source, start, end = (row.pop(name) for name in ("id", "audio", "start", "end"))
         row.pop("seconds", None)
         name, channels = names.setdefault(source, id), list(range(count))

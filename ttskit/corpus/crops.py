@@ -1,0 +1,80 @@
+"""Any stretch of a corpus's clips, at any sample rate, read from the audio where it lies."""
+
+import math
+import os
+
+import numpy as np
+
+from ttskit.audio import AudioError, decoding, source_file
+from ttskit.corpus import Corpus, read_corpus
+from ttskit.corpus.table import at_row
+from ttskit.errors import DataError
+from ttskit.files import StrPath
+
+_MARGIN = 256  # samples at the lower rate, which is further than the resampler's filter reaches
+_SCALE = np.float32(2**-15)
+
+
+def as_corpus(corpus: Corpus | StrPath) -> Corpus:
+    corpus = corpus if isinstance(corpus, Corpus) else read_corpus(corpus, text=False)
+    if not len(corpus):
+        raise DataError("The corpus is empty. Check the selection or the split that made it.")
+    return corpus
+
+
+class Crops:
+    """Reads each file's header once. `spans` then holds each clip's first sample, size and rate."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus, self._sources = corpus, corpus["audio"]
+        headers, offsets = zip(*corpus._ask_files(decoding.locate_samples))
+        total, rates, _ = np.array(headers, np.int64).T
+        start, end = np.nan_to_num(corpus["start"]), corpus["end"]
+        first, last = np.rint(start * rates), np.fmin(np.rint(end * rates), total)
+        for row in np.flatnonzero((first >= last) | (end > total / rates + decoding.OVERRUN)):
+            corpus.load_audio(row)  # raises, and says what is wrong with the segment
+        self.spans = np.stack([first, last - first, rates], axis=1).astype(np.int64)
+        self._offsets = np.array(offsets, np.int64)
+
+    def lengths(self, rate: int, rows: int | np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the clips' samples at `rate`."""
+        _, sizes, rates = self.spans[rows].T
+        return (2 * sizes * rate + rates) // (2 * rates)
+
+    def read(self, row: int, rate: int, start: int, out: np.ndarray) -> np.ndarray:
+        """Fill float32 `out` with the resampled clip from its sample `start`, and return it."""
+        first, size, own = self.spans[row].tolist()
+        if own == rate:
+            return self._decode(row, first + start, out)
+        # Begin at an instant where both rates have a sample, so that the crop is not shifted.
+        instants, margin = math.gcd(own, rate), _MARGIN / min(own, rate)
+        instant = max(int((start / rate - margin) * instants), 0)
+        begin, skip = instant * own // instants, start - instant * rate // instants
+        end = min(int(((start + len(out)) / rate + margin) * own), size)
+        wave = self._decode(row, first + begin, np.empty(end - begin, np.float32))
+        wave = decoding.resample(wave, own, rate)[skip : skip + len(out)]
+        out[: len(wave)], out[len(wave) :] = wave, 0  # the resampler may round its length down
+        return out
+
+    def _decode(self, row: int, first: int, out: np.ndarray) -> np.ndarray:
+        source, offset = self._sources[row], self._offsets.item(row)
+        data = _read_bytes(source_file(source), offset + 2 * first, 2 * len(out)) if offset else b""
+        if len(data) == 2 * len(out):
+            return np.multiply(np.frombuffer(data, "<i2"), _SCALE, out=out)
+        try:
+            out[:] = decoding.decode_samples(source, first, len(out)).mono()
+        except AudioError as error:
+            raise at_row(self.corpus, row, error) from None
+        return out
+
+
+def _read_bytes(path: str, at: int, count: int) -> bytes:
+    try:  # `open` would take half as long again
+        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    except OSError:
+        return b""  # the decoder explains it
+    try:
+        os.lseek(file, at, os.SEEK_SET)
+        return os.read(file, count)
+    finally:
+        os.close(file)

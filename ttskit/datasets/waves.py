@@ -1,0 +1,102 @@
+"""Waves, whole or cropped, read from a corpus's audio with no store."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ttskit.corpus import Corpus
+from ttskit.corpus.crops import Crops, as_corpus
+from ttskit.datasets.prompts import EPOCH, during
+from ttskit.errors import check_choice
+from ttskit.fields import Columns, Field, HasSource, Item, Source
+from ttskit.files import StrPath
+from ttskit.items import StoredItem
+from ttskit.store.buffers import BufferPool
+
+_LABELS = ("id", "speaker", "language", "text")
+
+
+class WaveDataset(Source, HasSource):
+    """Items of mono float32 `wave` (S,) at `sample_rate` Hz, from a corpus or its path.
+
+    With `seconds`, `wave` is a crop that follows from the loader's seed, the epoch and the clip's
+    id, and `wave_start` is its first sample in the clip. A shorter clip is kept whole. Items also
+    have the row's `id`, `speaker`, `language` and `text`. Nothing is written to disk.
+
+    >>> import ttskit as tk
+    >>> tk.Loader(WaveDataset(tk.demo_corpus()[:8], 16_000, seconds=0.5), batch_size=4).peek()
+    Batch(wave=(4, 8000), 7 keys)
+    """
+
+    def __init__(
+        self, corpus: Corpus | StrPath, sample_rate: int, seconds: float | None = None
+    ) -> None:
+        if (
+            sample_rate < 1
+            or sample_rate % 1
+            or (seconds is not None and seconds * sample_rate < 1)
+        ):
+            raise ValueError(
+                f"sample_rate={sample_rate} must be in whole Hz, and seconds={seconds} above 0."
+            )
+        self.corpus, self.sample_rate = as_corpus(corpus), int(sample_rate)
+        self._crops, self._pool, self._epoch = Crops(self.corpus), BufferPool(), 0
+        self._labels = {name: self.corpus[name] for name in _LABELS}
+        most = round(seconds * sample_rate) if seconds else np.iinfo(np.int64).max
+        self._lengths = np.minimum(self._crops.lengths(self.sample_rate), most)
+        wave = Field("array", "float32", axis="samples", rate=self.sample_rate)
+        self.schema = dict.fromkeys(_LABELS, Field("string"))
+        self.schema |= {"wave": wave, "wave_start": Field("number")}
+        identity = ascii([*self._labels["id"], self.sample_rate, most]).encode()
+        self.fingerprint = hashlib.sha256(identity + self._crops.spans.tobytes()).hexdigest()[:20]
+
+    def __source__(self) -> Source | None:
+        return self if type(self).__getitem__ is WaveDataset.__getitem__ else None
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, index: int) -> Item:
+        columns = self.read(np.array([index]), list(self.schema), EPOCH.get(self._epoch))[1]
+        item = StoredItem({name: values[0] for name, values in columns.items()}, self.schema)
+        item["wave"] = item["wave"][0].view(np.float32).copy()
+        return item
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `Indices`
+            return [self[index] for index in indices]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the crops of `data[i]`. A `Loader` or `BucketSampler` uses its own epoch."""
+        self._epoch = epoch
+
+    def lengths(self, field: str) -> np.ndarray:
+        """Return int64 (items,): each item's samples, which are the same in every epoch."""
+        check_choice("field", field, ["wave"])
+        return self._lengths.copy()
+
+    def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
+        columns: dict[str, Any] = {name: self._labels[name][rows].tolist() for name in _LABELS}
+        keys = (f"{getattr(epoch, 'seed', 0)} {epoch} {id!a}".encode() for id in columns["id"])
+        bits = np.frombuffer(
+            b"".join(hashlib.blake2b(k, digest_size=8).digest() for k in keys), "<i8"
+        )
+        counts, rate = self._lengths[rows], self.sample_rate
+        columns["wave_start"] = starts = bits % (self._crops.lengths(rate, rows) - counts + 1)
+        if "wave" in names:
+            sizes, width = counts.tolist(), int(counts.max())
+            block = self.empty(len(rows) * width, np.dtype(np.float32)).reshape(len(rows), width)
+            waves = [
+                self._crops.read(row, rate, start, wave[:size]).view(np.uint8)
+                for row, start, size, wave in zip(rows.tolist(), starts.tolist(), sizes, block)
+            ]
+            columns["wave"] = block.view(np.uint8) if min(sizes) == width else waves, sizes
+        return self.schema, {name: columns[name] for name in names}
+
+    def empty(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:
+        return self._pool.take(count, dtype)
+
+    def __repr__(self) -> str:
+        return f"<WaveDataset: {len(self):,} items at {self.sample_rate:,} Hz>"
