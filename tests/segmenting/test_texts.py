@@ -4,7 +4,8 @@ import pytest
 
 from ttskit import DataError
 from ttskit.segmenting.markup import join_lines, parse_script
-from ttskit.segmenting.texts import find_text, index_texts
+from ttskit.segmenting.scripts import Line
+from ttskit.segmenting.texts import find_text, index_texts, read_lines
 
 
 def choose(folder, names, language=""):
@@ -48,6 +49,7 @@ def test_subtitles_in_several_languages_need_a_choice(tmp_path):
         ("वह घर गया| फिर सो गया|", "वह घर गया| फिर सो गया|"),  # a pipe, typed for a full stop
         ("# One\n\n* * *\n\n_Two_, **three**.[1] Four.²", "One Two, three. Four."),
         ("[00:01:02] Ann: One.\n**Bob:** Two. [laughs]\nAnn: Three.", "One. Two. Three."),
+        ("```txt\nMarta\u00a0:\u00a0Oui.\n```", "Oui."),
         ("— Да, — сказал он (тихо).", "— Да, — сказал он (тихо)."),
         ("Das ist:\nChapter 1: The Boy", "Das ist: Chapter 1: The Boy"),
         ("港口静静地躺在\n灰色天空下。\n\n他说：“好。”", "港口静静地躺在灰色天空下。他说：“好。”"),
@@ -59,6 +61,11 @@ def test_a_script_loses_only_its_markup(script, spoken):
 
 
 def test_the_sound_decides_on_headings_and_verse_numbers():
-    lines = parse_script("The Old Mill\n\n12 It was 9.\nIV.\nI ran\n\nOh, no!\n\nThe end\n")
+    lines = parse_script("The Old Mill\n\n12 It was 9.\nIV.\nf01\tI ran\n\nOh, no!\n\nThe end\n")
     optional = [line.text.strip() for line in lines if line.chance < 1]
-    assert optional == ["The Old Mill", "12", "IV.", "The end"]
+    assert optional == ["The Old Mill", "12", "IV.", "f01", "The end"]
+
+
+def test_whispers_colours_are_no_text(tmp_path):
+    (tmp_path / "a.txt").write_text("[00:01.000 --> 00:02.500]  \x1b[38;5;71m One.\x1b[0m")
+    assert read_lines(tmp_path / "a.txt") == [Line("One.\n", 1, 2.5)]

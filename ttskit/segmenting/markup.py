@@ -17,10 +17,11 @@ _WIDE = f"[{UNSPACED}\u3001-\u303f\uff01-\uff60]"  # with Chinese and Japanese p
 _WRAP = re.compile(rf"(?<={_WIDE})\s*\n\s*(?={_WIDE})")
 _ROW = re.compile(r"^[^\s|]*\d[^\s|]* ?\|(.*)", re.MULTILINE)  # "f001|text", as in a manifest
 _LAYOUT = re.compile(  # footnote marks, times, rules, and Markdown's headings and emphasis
-    r"\[\^?\d[\d:.]*\]|(?<=[^\w\s])[⁰¹²³⁴-⁹]+|^[^\w\n]+$|^#+ |\*+|\b_+|_+\b", re.MULTILINE
+    r"\[\^?\d[\d:.]*\]|(?<=[^\w\s])[⁰¹²³⁴-⁹]+|^[^\w\n]+$|^#+ |```\w*|\*+|\b_+|_+\b", re.MULTILINE
 )
-_HEADING = re.compile(  # a paragraph of a few words with no full stop, or a line's number
-    r"(\A\s*(?:[^\s:]+ ){0,3}[^\s:]{0,20}\w(?=\s*\Z)|^ *[IVXLC]+\.? *$|^ *\d+\.?(?: |$))",
+_HEADING = re.compile(  # a paragraph of a few words with no full stop, or a line's number or id
+    r"(\A\s*(?:[^\s:]+ ){0,3}[^\s:]{0,20}\w(?=\s*\Z)|^ *[IVXLC]+\.? *$"
+    r"|^ *[-a-zA-Z_]*\d[-a-zA-Z_\d]*(?:\.?[ \t]|[,;](?!\d)|\.?$))",
     re.MULTILINE,
 )
 _CENSORED = re.compile(r"(?i)[\[(]\s*(__+|bleep|inaudible|unintelligible)[^\])]*[\])]")
@@ -69,6 +70,7 @@ def split_markup(blocks: Sequence[Line]) -> list[Line]:
     rows = []
     for block in blocks:
         text = _BRACKET.sub(lambda part: part[0].replace("\n", " "), block.text)
+        text = re.sub(r"[^\S\n]", " ", text)
         rows += [(block, row) for row in _LINE.finditer(_CENSORED.sub(UNCLEAR, text))]
     counts = Counter(row["name"] for _, row in rows)
     chances = [_judge_label(row, counts[row["name"]]) for _, row in rows]

@@ -1,5 +1,6 @@
 """Find the script or the subtitles that belong to a recording, and read them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ Index = Mapping[str, list[tuple[Path, str]]]  # by a recording's name: texts, ea
 
 def read_lines(path: Path, encoding: str | None = None) -> list[Line]:
     """Return the lines of a script, or those of subtitles, which have times."""
-    text = read_text(path, encoding=encoding)
+    text = re.sub(r"\x1b\[[\d;]*m", "", read_text(path, encoding=encoding))  # a terminal's colours
     return parse_cues(text, path) or parse_script(text)
 
 
