@@ -25,6 +25,7 @@ from ttskit.features.inversion import griffin_lim
 from ttskit.features.measuring import measure
 from ttskit.features.mel import MelConfig, log_mel
 from ttskit.features.recognition import transcribe
+from ttskit.features.speakers import find_speakers
 from ttskit.quality.auditing import audit
 from ttskit.quality.evaluation import evaluate, with_audio
 from ttskit.quality.review import Review
@@ -41,7 +42,7 @@ if typing.TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
-    "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe",
+    "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe", "find_speakers",
     "audit", "Review", "explore", "with_audio", "evaluate", "compare",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer", "measure",
     "Store", "prepare", "Feature", "write_store", "open_store",

@@ -44,12 +44,16 @@ def find_speech(probability: np.ndarray) -> np.ndarray:
 
 
 def has_speech(wave: np.ndarray, rate: int) -> bool:
-    """Tell whether a mono wave holds speech: 0.3 s of it, or a third of a shorter wave.
+    """Tell whether a mono wave holds speech.
 
     >>> has_speech(np.sin(np.arange(32_000) / 9), 16_000)
     False
     """
-    spoken = find_speech(speech_probability(wave, rate))
+    return is_enough(find_speech(speech_probability(wave, rate)))
+
+
+def is_enough(spoken: np.ndarray) -> bool:
+    """Tell whether 0.3 s, or a third of the frames, are speech. Music can give a little."""
     return bool(spoken.sum() > min(0.3 / STEP, len(spoken) / 3))
 
 
