@@ -105,6 +105,8 @@ def test_like_keeps_ids_and_settings_so_that_stores_join(corpus, tmp_path):
     apart = tk.prepare(added, mel="vocos", energy=True, dtype="float16")
     with pytest.raises(tk.DataError, match=r"speakers\[0\]: 'mo' and 'al'.*like="):
         tk.open_store([old.path, apart.path])
+    with pytest.raises(tk.DataError, match="like="):
+        tk.write_store(tmp_path / "mixed", [*old, *apart])
 
 
 def test_another_recipe(corpus, out):

@@ -18,7 +18,7 @@ from filelock import Timeout
 from ttskit.errors import DataError
 from ttskit.fields import Schema, check_fields, describe, frame_field, name_item, plain
 from ttskit.files import StrPath, file_lock, local_path, write_atomic
-from ttskit.items import find_pad_values, item_schema
+from ttskit.items import Seen, check_tables, find_pad_values, item_schema
 from ttskit.parallel import progress
 from ttskit.store import shards
 from ttskit.store.mapped import list_files
@@ -121,12 +121,13 @@ def write_items(
     """Check items, write their shards and return the names. `model` gives types to keep."""
     names: list[str] = []
     columns: dict[str, list[Any]] = defaultdict(list)
-    size = 0
+    size, seen = 0, Seen()
     with progress("Writing", total) as bar:
         for index, item in enumerate(items):
             if index == 0:
                 first, schema = item, _find_schema(item, model, padded)
             check_fields(item, index, first)
+            check_tables(item, seen)
             for name, field in schema.items():
                 try:
                     columns[name].append(value := shards.check_value(name, item[name], field))
