@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +21,8 @@ from ttskit.text import Tokenizer
 
 
 @pytest.fixture
-def said(capsys, monkeypatch):
+def said(capsys):
     """Call it for the last thing that `prepare` said."""
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     return lambda: capsys.readouterr().err.splitlines()[-1]
 
 

@@ -97,7 +97,8 @@ def report(store: Store, computed: Sequence[Task] = (), adopted: Sized = ()) -> 
     if adopted:
         said += " Took over all values of an earlier release's store that are still right."
     # Jupyter shows the standard error in red.
-    print(said, file=sys.stdout if "ipykernel" in sys.modules else sys.stderr)
+    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    print(said, file=sys.stdout if hasattr(shell, "kernel") else sys.stderr)
 
 
 def _find_kept(
