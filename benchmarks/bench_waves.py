@@ -122,15 +122,20 @@ def best(makers):
     return race(sides, ROUNDS), "workers: " + ", ".join(f"{k} {n}" for k, n in chosen.items())
 
 
+class Forwards(soundfile.SoundFile):
+    def seekable(self):
+        return False  # or soundfile seeks again after each read, which is slow in a FLAC
+
+
 def decode_bare(crops, threads):
     """Seek and decode into a waiting array, with no conversion and no batch."""
 
     def decode(part):
         out = np.empty(RATE, np.int16)
         for path, start in part:
-            with soundfile.SoundFile(path) as file:
+            with Forwards(path) as file:
                 file.seek(start)
-                file.read(out=out)
+                file.buffer_read_into(out, "int16")
 
     with ThreadPoolExecutor(threads) as pool:
         drain(pool.map(decode, (crops[n::threads] for n in range(threads))))

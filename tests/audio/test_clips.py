@@ -42,7 +42,7 @@ def samples_of(spans, workers=2):
 @pytest.fixture
 def decoded(monkeypatch):
     """The number of samples in each block that libsndfile gives."""
-    counts, reader = [], decoders._reader()
+    counts, reader = [], decoders.sound_file()
 
     def read(*args, real=reader.read, **options):
         counts.append(len(block := real(*args, **options)))

@@ -36,9 +36,9 @@ def crops(loader):
 
 
 @pytest.mark.parametrize("rate", [RATE, 22_050, 8000])
-@pytest.mark.parametrize("kind", ["wav", "float.wav", "flac", "mp3", "ogg"])
+@pytest.mark.parametrize("kind", ["wav", "float.wav", "deep.flac", "flac", "mp3", "ogg"])
 def test_a_crop_is_that_part_of_the_whole_clip_wherever_it_lies(tmp_path, kind, rate):
-    path, subtype = tmp_path / f"a.{kind}", "FLOAT" if "float" in kind else None
+    path, subtype = tmp_path / f"a.{kind}", {"float.wav": "FLOAT", "deep.flac": "PCM_24"}.get(kind)
     soundfile.write(path, hiss(0.7), RATE, subtype)
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.add(path, path.name)

@@ -105,7 +105,7 @@ def _plain_wav(whole: Window, head: bytes) -> Decoder | None:
 
 
 @cache
-def _reader() -> Any:
+def sound_file() -> Any:
     import soundfile
 
     class Reader(soundfile.SoundFile):
@@ -129,7 +129,7 @@ def _for_libsndfile(window: Window) -> Any:
 
 def _libsndfile(source: str, data: str | Window, mended: bool, stack: ExitStack) -> Decoder:
     opened: Any = data if isinstance(data, str) else _for_libsndfile(data)
-    file = stack.enter_context(_reader()(opened))
+    file = stack.enter_context(sound_file()(opened))
     streamed, log = mended or file.frames >= UNKNOWN, file.extra_info
     if sizes := _SHORTFALL.search(log):
         declared, present = int(sizes[1]), int(sizes[2])

@@ -17,6 +17,7 @@ from ttskit.files import stamp_of
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
 OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
+BY_PATH = -1  # libsndfile can open the file as it is, and seek in it exactly
 _BLOCK = 2**18  # samples
 _LOSSLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the subtypes in which a seek is exact
 _FAR = 300  # seconds ahead, beyond which `decode` seeks and does not decode its way there
@@ -261,15 +262,19 @@ def read_header(source: str) -> Header:
 
 
 def locate_samples(source: str) -> tuple[Header, int]:
-    """Return the header, and the byte at which the file holds bare 16-bit mono samples, or 0."""
+    """Return the header, and any shortcut to the samples of a mono source, or 0.
+
+    That is the byte at which plain 16-bit samples begin in its file, or `BY_PATH`.
+    """
     with closing(_Recording(source)) as recording:
         length = recording.decoder.length
     if not 0 < length < UNKNOWN:
         length = sum(len(block.samples) for block in stream(source))
-    bare = recording.decoder.channels == 1 and not recording.address.column
-    return Header(
-        length, recording.decoder.rate, recording.channels
-    ), recording.decoder.offset * bare
+    decoder, address = recording.decoder, recording.address
+    loose = address.file == source and decoder.subtype.startswith("PCM") and not decoder.streamed
+    shortcut = decoder.offset or BY_PATH * loose
+    usable = decoder.channels == 1 and not address.column
+    return Header(length, decoder.rate, recording.channels), shortcut * usable
 
 
 def differs_from_0_2(source: str, start: float | None, end: float | None) -> bool:

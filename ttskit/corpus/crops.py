@@ -6,13 +6,14 @@ import os
 import numpy as np
 
 from ttskit.audio import AudioError, decoding, source_file
+from ttskit.audio.decoders import sound_file
 from ttskit.corpus import Corpus, read_corpus
 from ttskit.corpus.table import at_row
 from ttskit.errors import DataError
 from ttskit.files import StrPath
 
 _MARGIN = 256  # samples at the lower rate, which is further than the resampler's filter reaches
-_SCALE = np.float32(2**-15)
+_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def as_corpus(corpus: Corpus | StrPath) -> Corpus:
@@ -27,14 +28,14 @@ class Crops:
 
     def __init__(self, corpus: Corpus) -> None:
         self.corpus, self._sources = corpus, corpus["audio"]
-        headers, offsets = zip(*corpus._ask_files(decoding.locate_samples))
+        headers, shortcuts = zip(*corpus._ask_files(decoding.locate_samples))
         total, rates, _ = np.array(headers, np.int64).T
         start, end = np.nan_to_num(corpus["start"]), corpus["end"]
         first, last = np.rint(start * rates), np.fmin(np.rint(end * rates), total)
         for row in np.flatnonzero((first >= last) | (end > total / rates + decoding.OVERRUN)):
             corpus.load_audio(row)  # raises, and says what is wrong with the segment
         self.spans = np.stack([first, last - first, rates], axis=1).astype(np.int64)
-        self._offsets = np.array(offsets, np.int64)
+        self._shortcuts = np.array(shortcuts, np.int64)
 
     def lengths(self, rate: int, rows: int | np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the clips' samples at `rate`."""
@@ -57,24 +58,29 @@ class Crops:
         return out
 
     def _decode(self, row: int, first: int, out: np.ndarray) -> np.ndarray:
-        source, offset = self._sources[row], self._offsets.item(row)
-        data = _read_bytes(source_file(source), offset + 2 * first, 2 * len(out)) if offset else b""
-        if len(data) == 2 * len(out):
-            return np.multiply(np.frombuffer(data, "<i2"), _SCALE, out=out)
+        source, shortcut = self._sources[row], self._shortcuts.item(row)
         try:
-            out[:] = decoding.decode_samples(source, first, len(out)).mono()
+            if not (shortcut and _read_directly(source_file(source), shortcut, first, out)):
+                out[:] = decoding.decode_samples(source, first, len(out)).mono()
         except AudioError as error:
             raise at_row(self.corpus, row, error) from None
         return out
 
 
-def _read_bytes(path: str, at: int, count: int) -> bytes:
-    try:  # `open` would take half as long again
-        file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    except OSError:
-        return b""  # the decoder explains it
+def _read_directly(path: str, shortcut: int, first: int, out: np.ndarray) -> bool:
+    """Fill `out` without checking the file again. If that fails, the full decoder will say why."""
     try:
-        os.lseek(file, at, os.SEEK_SET)
-        return os.read(file, count)
-    finally:
-        os.close(file)
+        if shortcut == decoding.BY_PATH:
+            with sound_file()(path) as sound:
+                sound.seek(first)
+                return sound.buffer_read_into(out, "float32") == len(out)
+        file = os.open(path, _FLAGS)  # `open` would take half as long again
+        try:
+            os.lseek(file, shortcut + 2 * first, os.SEEK_SET)
+            np.copyto(out, np.frombuffer(os.read(file, 2 * len(out)), "<i2", len(out)))
+        finally:
+            os.close(file)
+    except (OSError, RuntimeError, ValueError):
+        return False
+    out *= 2**-15
+    return True

@@ -88,11 +88,12 @@ class WaveDataset(Source, HasSource):
         if "wave" in names:
             sizes, width = counts.tolist(), int(counts.max())
             block = self.empty(len(rows) * width, np.dtype(np.float32)).reshape(len(rows), width)
-            waves = [
-                self._crops.read(row, rate, start, wave[:size]).view(np.uint8)
-                for row, start, size, wave in zip(rows.tolist(), starts.tolist(), sizes, block)
-            ]
-            columns["wave"] = block.view(np.uint8) if min(sizes) == width else waves, sizes
+            for row, start, size, wave in zip(rows.tolist(), starts.tolist(), sizes, block):
+                self._crops.read(row, rate, start, wave[:size])
+            waves: Any = block.view(np.uint8)
+            if min(sizes) < width:
+                waves = [wave[: 4 * size] for wave, size in zip(waves, sizes)]
+            columns["wave"] = waves, sizes
         return self.schema, {name: columns[name] for name in names}
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:
