@@ -1,14 +1,13 @@
 """Who speaks: speaker vectors that need no model, and how they are compared and grouped.
 
-A clip is cut into parts of about half a second, and each part gets a vector. Neighbouring parts
+A clip is cut into parts of under a second, and each part gets a vector. Neighbouring parts
 differ in what is said, but seldom in who says it. So vectors are whitened by those differences,
 and distances are then in units of one speaker's own variation.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,15 +24,15 @@ from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import MelConfig, log_mel
 
 Embed = Callable[[np.ndarray], Any] | Feature | None
-Parts = np.ndarray  # float16 (parts, 2 + D): each one's length in frames, its weight and its vector
+Parts = np.ndarray  # float16 (parts, 1 + D): each one's weight, then its vector
 
-STEP = 0.016  # seconds in a frame
-_VERSION = 1  # raise it when the same audio gives other parts, so that the cache is not reused
-_PART = 25  # loud frames in a part of weight 1
+_VERSION = 2  # raise it when the same audio gives other parts, so that the cache is not reused
+_PART = 25  # loud frames in a part of weight 1, which takes about 0.7 s of speech
 # The squared distances beyond which two voices are two people: those of two groups of clips, of a
 # clip and its label, and of a clip's two ends, which at least share a day and a microphone.
 _GROUPS, _STRANGER, _CHANGE = 32, 45, 16
-_HOP = 256
+_NO_PARTS = np.empty((0, 1), np.float16)
+_HOP = 256  # samples: half of a frame of `spoken`
 _MEL = MelConfig(
     sample_rate=speech.RATE, n_fft=512, hop_length=_HOP, n_mels=64, fmin=50, fmax=7600,
     scale="htk", area_norm=False, power=2, epsilon=0, floor=1e-20,
@@ -96,14 +95,10 @@ def voice_extractors(embed: Embed = None, detect: bool = True) -> dict[str, Extr
     from_wave = partial(Extractor, version=_VERSION, sample_rate=speech.RATE)
     spoken = from_wave(partial(_find_spoken, detect), settings=detect, keep=False)
     if embed is None:
-        return {"spoken": spoken, "voice": from_wave(_cut_parts, needs=("audio", "spoken"))}
+        return {"spoken": spoken, "voice": from_wave(_describe_parts, needs=("audio", "spoken"))}
     model = from_feature("embed", embed if isinstance(embed, Feature) else Feature(embed), 16_000)
-    voice = Extractor(
-        partial(_embed_parts, model), version=model.version, settings=model.settings,
-        needs=("audio", "parts"), sample_rate=model.sample_rate, batch_size=1,
-    )  # fmt: skip
-    parts = from_wave(partial(_cut_parts, size=3 * _PART), needs=("audio", "spoken"), keep=False)
-    return {"spoken": spoken, "parts": parts, "voice": voice}
+    voice = replace(model, compute=partial(_embed_parts, model), needs=("audio", "spoken"))
+    return {"spoken": spoken, "voice": replace(voice, batch_size=1)}
 
 
 def _find_spoken(detect: bool, wave: np.ndarray) -> np.ndarray:
@@ -112,42 +107,36 @@ def _find_spoken(detect: bool, wave: np.ndarray) -> np.ndarray:
     return np.ones(-(-len(wave) // (2 * _HOP)), bool)
 
 
-def _cut_parts(wave: np.ndarray, spoken: np.ndarray, size: int = _PART) -> Parts:
+def _describe_parts(wave: np.ndarray, spoken: np.ndarray) -> Parts:
     """Describe each part by the mean and standard deviation of its louder frames' cepstra."""
     if not speech.is_enough(spoken):
-        return np.empty((0, 2), np.float16)
+        return _NO_PARTS
     mel = log_mel(np.pad(wave, (0, 2 * _HOP * len(spoken) - len(wave))), speech.RATE, mel=_MEL)
     power = np.exp(mel, out=mel)
-    total = power.sum(axis=1)
+    total = power.sum(axis=1) * spoken.repeat(2)
     peak = sliding_window_view(np.pad(total, 30), 61).max(axis=1)  # within half a second
     # Frames within 15 dB of the peak are mostly vowels, which noise and echoes change least.
-    loud = np.flatnonzero(spoken.repeat(2) & (total > peak / 32))
-    if not len(loud):
-        return np.empty((0, 2), np.float16)
+    loud = total > peak / 32
     cepstra = np.log(power[loud] / peak[loud, None] + 1e-8) @ _DCT
-    count = max(round(len(loud) / size), 1)
-    even = np.arange(1, count) * len(loud) // count
-    # Each edge moves to the quietest frame nearby, since a clip may have to end there.
-    edges = [a + total[a:b].argmin() for a, b in zip(loud[even - 6] + 1, loud[even + 5])]
-    parts = np.split(cepstra, np.searchsorted(loud, edges))
-    lengths = np.diff([0, *edges, len(total)])
-    rows = [[n, len(x) / _PART, *x.mean(axis=0), *x.std(axis=0)] for n, x in zip(lengths, parts)]
-    return np.array(rows, np.float16)
+    parts = np.array_split(cepstra, max(round(len(cepstra) / _PART), 1))
+    return np.array([[len(x) / _PART, *x.mean(axis=0), *x.std(axis=0)] for x in parts], np.float16)
 
 
-def _embed_parts(model: Extractor, waves: list[np.ndarray], cut: list[Parts]) -> list[Parts]:
-    """Replace each part's vector by what the user's model gives for its wave."""
-    (wave,), (parts,), rate = waves, cut, model.sample_rate or speech.RATE
-    if not len(parts):
-        return cut
-    edges = (np.cumsum([0, *parts[:, 0]], dtype=float) * STEP * rate).astype(int)
+def _embed_parts(model: Extractor, waves: list[np.ndarray], masks: list[np.ndarray]) -> list[Parts]:
+    """Describe one clip's parts, of about 1.5 s of speech, by the user's model."""
+    (wave,), (spoken,), rate = waves, masks, model.sample_rate or speech.RATE
+    if not speech.is_enough(spoken):
+        return [_NO_PARTS]
+    times = np.flatnonzero(spoken) * speech.STEP
+    parts = np.array_split(times, max(round(len(times) * speech.STEP / 1.5), 1))
+    pieces = [wave[int(part[0] * rate) : int((part[-1] + speech.STEP) * rate)] for part in parts]
     # A short wave is repeated, since a model may refuse one under a second.
-    pieces = [np.resize(wave[a:b], max(b - a, rate)) for a, b in pairwise(edges)]
+    pieces = [np.resize(piece, max(len(piece), rate)) for piece in pieces]
     size, found = model.batch_size or 1, []
     for first in range(0, len(pieces), size):
         found += model.compute(pieces[first : first + size])
-    vectors = [unit_vector(value) for value in found]
-    return [np.column_stack([parts[:, :2], vectors]).astype(np.float16)]
+    weights = [len(part) * speech.STEP / 0.7 for part in parts]
+    return [np.column_stack([weights, list(map(unit_vector, found))]).astype(np.float16)]
 
 
 def unit_vector(value: np.ndarray) -> np.ndarray:
@@ -174,9 +163,9 @@ class Whitener:
         if not clips:
             return Whitener(np.zeros(1), np.eye(1))
         sample = [parts.astype(float) for parts in clips[:: len(clips) // 2000 + 1]]
-        vectors = np.concatenate(sample)[:, 2:]
+        vectors = np.concatenate(sample)[:, 1:]
         steps = np.concatenate(
-            [np.diff(x[:, 2:], axis=0) / np.sqrt(1 / x[1:, 1:2] + 1 / x[:-1, 1:2]) for x in sample]
+            [np.diff(x[:, 1:], axis=0) / np.sqrt(1 / x[1:, :1] + 1 / x[:-1, :1]) for x in sample]
         )
         # A few steps cannot tell how the dimensions go together, so shrink towards their variances.
         variances = ((steps**2).sum(axis=0) + vectors.var(axis=0)) / (len(steps) + 1) + 1e-9
@@ -186,7 +175,7 @@ class Whitener:
 
     def __call__(self, parts: Parts) -> tuple[np.ndarray, np.ndarray]:
         """Return the parts' whitened vectors `(parts, D)`, and their weights."""
-        return (parts[:, 2:] - self.centre) @ self.matrix, parts[:, 1].astype(float)
+        return (parts[:, 1:] - self.centre) @ self.matrix, parts[:, 0].astype(float)
 
     def average(self, clips: Sequence[Parts]) -> tuple[np.ndarray, np.ndarray]:
         """Return each clip's mean vector and its weight: NaN and 0 if it has no parts."""
@@ -197,6 +186,11 @@ class Whitener:
                 vectors, weights = self(parts)
                 totals[row], means[row] = weights.sum(), weights @ vectors / weights.sum()
         return means, totals
+
+
+def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the squared distance from each of `(N, D)` vectors to each of `(M, D)`."""
+    return np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b) - 2 * a @ b.T
 
 
 def _apartness(squared: Any, a: Any, b: Any, size: int) -> Any:
@@ -234,11 +228,14 @@ def _find_nearest(
     means: np.ndarray, weights: np.ndarray, limit: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each group's cheapest partner within `limit`, and the cost: infinite if none."""
-    norms, nearest, least = (means**2).sum(axis=1), [], []
+    nearest, least = [], []
     for rows in np.array_split(np.arange(len(means)), len(means) ** 2 // 2**20 + 1):
-        squared = norms[rows, None] + norms - 2 * means[rows] @ means.T
+        squared = squared_distances(means[rows], means)
         costs = squared / (1 / weights[rows, None] + 1 / weights)
-        costs[_apartness(squared, weights[rows, None], weights, means.shape[1]) > limit] = np.inf
+        # Among a speaker's many clips a few are odd, so a small group must be further off.
+        uneven = abs(np.log(weights[rows, None]) - np.log(weights)) > np.log(20)
+        apart = _apartness(squared, weights[rows, None], weights, means.shape[1])
+        costs[apart > np.where(uneven, limit * _STRANGER / _GROUPS, limit)] = np.inf
         costs[np.arange(len(rows)), rows] = np.inf
         nearest.append(costs.argmin(axis=1))
         least.append(costs.min(axis=1))
@@ -253,7 +250,7 @@ def voice_vectors(corpus: Corpus, embed: Embed = None) -> np.ndarray:
 
 
 def _readable(values: Sequence[Parts | DataError]) -> list[Parts]:
-    return [np.empty(0) if isinstance(value, DataError) else value for value in values]
+    return [_NO_PARTS if isinstance(value, DataError) else value for value in values]
 
 
 def compare_voices(
