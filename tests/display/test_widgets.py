@@ -175,7 +175,7 @@ def test_a_segment_comes_with_its_surroundings_and_room_for_its_cut(tmp_path):
 
 def test_what_segment_left_out_can_be_heard(tmp_path):
     soundfile.write(tmp_path / "talk.wav", np.r_[np.zeros(5 * 22050), tone(3)], 22050)
-    browser = Browser(corpus := tk.segment(tmp_path / "talk.wav"), tmp_path)
+    browser = Browser(corpus := tk.segment(tmp_path / "talk.wav", speech=False), tmp_path)
     (lost,) = corpus.skipped
     assert browser.find(show="no speech") == [lost.id]
     assert browser.listen(len(corpus))["cut"] == [lost.start, lost.end]

@@ -70,7 +70,7 @@ def test_the_german_reading(data, whisper):
     check_share(tk.segment(recording, asr=whisper, language="de"), recording.with_suffix(".txt"))
 
 
-def test_subtitles_for_another_recording_are_suspected_without_a_recogniser(data):
+def test_subtitles_for_another_recording_are_refused(data):
     folder = data / "recordings"
-    with pytest.warns(UserWarning, match="for another recording"):
+    with pytest.raises(tk.DataError, match="for another recording"):
         tk.segment(folder / "simplicissimus.mp3", text=folder / "subtitles/sonnet.srt")

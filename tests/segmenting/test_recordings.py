@@ -1,5 +1,6 @@
 """Segmenting, on synthetic readings in which each phrase is a tone that a mock recogniser knows."""
 
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -8,6 +9,7 @@ import soundfile
 
 import ttskit as tk
 
+segment = partial(tk.segment, speech=False)  # the voice activity model knows tones from speech
 RATE = 8000
 LINES = [
     "The harbour lay quiet under a low grey sky.",
@@ -49,7 +51,7 @@ def read(tmp_path, phrases, script=SCRIPT, **options):
     """Segment a reading by a script. Return the corpus, and the phrases that each clip holds."""
     asr, times = record(tmp_path / "a.wav", phrases)
     (tmp_path / "a.txt").write_text(script, encoding="utf-8")
-    corpus = tk.segment(tmp_path / "a.wav", asr=asr, **options)
+    corpus = segment(tmp_path / "a.wav", asr=asr, **options)
     said = [p if isinstance(p, str) else p["said"] for p in phrases]
     held = [
         " ".join(words for words, (a, b) in zip(said, times) if a < row["end"] and b > row["start"])
@@ -193,14 +195,14 @@ def test_a_script_for_another_recording_is_refused(tmp_path):
         read(tmp_path, LINES, other)
 
 
-def test_a_script_needs_a_recogniser(tmp_path):
+def test_too_little_speech_for_a_script_points_to_a_recogniser(tmp_path):
     read(tmp_path, LINES)
-    with pytest.raises(tk.DataError, match="needs asr="):
-        tk.segment(tmp_path / "a.wav", text=tmp_path / "a.txt")
-    with pytest.warns(UserWarning, match="needs asr="):
-        assert set(tk.segment(tmp_path / "a.wav")["text"]) == {""}
+    with pytest.raises(tk.DataError, match="too little speech.*asr="):
+        segment(tmp_path / "a.wav", text=tmp_path / "a.txt")
+    with pytest.warns(UserWarning, match="too little speech.*asr="):
+        assert set(segment(tmp_path / "a.wav")["text"]) == {""}
     with pytest.raises(tk.DataError, match="is no file or folder"):
-        tk.segment(tmp_path / "a.wav", text=SCRIPT * 9)
+        segment(tmp_path / "a.wav", text=SCRIPT * 9)
 
 
 def test_a_recogniser_alone_writes_the_texts_and_music_is_left_out(tmp_path):
@@ -217,7 +219,7 @@ def test_cuts_keep_to_the_limits_and_every_sound_is_kept_or_listed(tmp_path, see
     sizes, pauses = rng.geometric(1 / 30, 40) + 2, rng.choice([0.2, 0.3, 0.6, 1, 3], 40)
     phrases = [{"said": "a" * size, "pause": pause} for size, pause in zip(sizes, pauses)]
     _, times = record(tmp_path / "a.wav", phrases, noise=0 if seed % 2 else 1e-3)
-    corpus = tk.segment(tmp_path / "a.wav", min_seconds=3, max_seconds=7)
+    corpus = segment(tmp_path / "a.wav", min_seconds=3, max_seconds=7)
     assert corpus["seconds"].min() >= 3 and corpus["seconds"].max() <= 7
     assert (corpus["start"][1:] >= corpus["end"][:-1]).all() and set(corpus["text"]) == {""}
     spans = [*zip(corpus["start"], corpus["end"]), *((s.start, s.end) for s in corpus.skipped)]
@@ -236,7 +238,7 @@ def test_cues_are_joined_into_sentences_and_moved_to_pauses(tmp_path, late):
         (90, 92, "Bye."),
     ]
     write_srt(tmp_path / "a.en.srt", cues)
-    corpus = tk.segment(tmp_path)
+    corpus = segment(tmp_path)
     assert list(corpus["text"]) == [LINES[0], " ".join(LINES[1:3]), *LINES[3:]]
     assert corpus["start"] == pytest.approx([times[i][0] - 0.2 for i in (0, 1, 3, 4, 5)], abs=0.02)
     assert corpus["end"] == pytest.approx([times[i][1] + 0.3 for i in (0, 2, 3, 4, 5)], abs=0.02)
@@ -247,11 +249,11 @@ def test_a_recogniser_checks_subtitles(tmp_path):
     asr, times = record(tmp_path / "a.wav", LINES)
     texts = [*LINES[:5], "They all hurried to the water to see it."]
     write_srt(tmp_path / "a.srt", [(*span, text) for span, text in zip(times, texts)])
-    corpus = tk.segment(tmp_path / "a.wav", asr=asr)
+    corpus = segment(tmp_path / "a.wav", asr=asr)
     assert " ".join(corpus["text"]) == " ".join(LINES[:5]) and kinds(corpus) == ["doubtful text"]
     write_srt(tmp_path / "a.srt", [(a + 60, b + 60, text) for (a, b), text in zip(times, texts)])
     with pytest.raises(tk.DataError, match="another recording"):
-        tk.segment(tmp_path / "a.wav")
+        segment(tmp_path / "a.wav")
 
 
 def test_labels_in_a_windows_encoding_and_without_texts(tmp_path):
@@ -259,8 +261,8 @@ def test_labels_in_a_windows_encoding_and_without_texts(tmp_path):
     labels = f"{times[0][0]}\t{times[0][1]}\t\r\n{times[3][0]}\t{times[3][1]}\t{LINES[3]}\r\n"
     (tmp_path / "labels.txt").write_bytes(labels.encode("cp1252"))
     options = {"text": tmp_path / "labels.txt", "encoding": "cp1252"}
-    assert list(tk.segment(tmp_path / "a.wav", **options)["text"]) == ["", LINES[3]]
-    corpus = tk.segment(tmp_path / "a.wav", asr=asr, **options)
+    assert list(segment(tmp_path / "a.wav", **options)["text"]) == ["", LINES[3]]
+    corpus = segment(tmp_path / "a.wav", asr=asr, **options)
     assert list(corpus["text"]) == [LINES[0], LINES[3]]
     assert list(corpus["transcribed_by"]) == ["asr", ""]
     assert corpus["mismatch"] == pytest.approx([np.nan, 0], nan_ok=True)
@@ -271,11 +273,11 @@ def test_subtitles_in_several_languages_need_a_choice(tmp_path):
     for language in ("de", "en-GB"):
         write_srt(tmp_path / f"a.{language}.srt", [(*times[0], language)])
     with pytest.raises(tk.DataError, match="several languages"):
-        tk.segment(tmp_path)
+        segment(tmp_path)
     for language, chosen in {"en": "en-GB", "German": "de", "deu": "de"}.items():
-        assert list(tk.segment(tmp_path, language=language)["text"]) == [chosen]
+        assert list(segment(tmp_path, language=language)["text"]) == [chosen]
     with pytest.raises(tk.DataError, match="'Germish' is unknown"):
-        tk.segment(tmp_path, text=False, language="Germish")
+        segment(tmp_path, text=False, language="Germish")
 
 
 def test_ids_tell_recordings_of_one_name_apart_and_do_not_depend_on_the_order(tmp_path):
@@ -283,11 +285,11 @@ def test_ids_tell_recordings_of_one_name_apart_and_do_not_depend_on_the_order(tm
     for path in paths:
         path.parent.mkdir()
         record(path, LINES[:1])
-    end = round(1000 * tk.segment(paths[0])[0]["end"])
+    end = round(1000 * segment(paths[0])[0]["end"])
     ids = [f"{day}_take_wav_00000300_{end:08d}" for day in ("mon", "tue")]
-    assert list(tk.segment(tmp_path)["id"]) == list(tk.segment(paths[::-1])["id"])[::-1] == ids
+    assert list(segment(tmp_path)["id"]) == list(segment(paths[::-1])["id"])[::-1] == ids
     with pytest.raises(tk.DataError, match="no recording at"):
-        tk.segment(tmp_path / "wed")
+        segment(tmp_path / "wed")
 
 
 def test_a_corpus_keeps_its_clips_and_has_its_long_rows_cut(tmp_path):
@@ -299,7 +301,7 @@ def test_a_corpus_keeps_its_clips_and_has_its_long_rows_cut(tmp_path):
         "end": [middle, None],
         "text": ["Typed.", " ".join(LINES[1:])],
     }
-    corpus = tk.segment(tk.Corpus(columns), asr=asr)
+    corpus = segment(tk.Corpus(columns), asr=asr)
     assert list(corpus["text"]) == ["Typed.", " ".join(LINES[1:3]), *LINES[3:]]
     assert list(corpus["speaker"]) == list("xyyyy") and corpus[0]["id"] == "clip"
     assert corpus[1]["start"] == pytest.approx(times[1][0] - 0.2, abs=0.02)
@@ -310,7 +312,7 @@ def test_each_clip_keeps_its_recordings_split_and_other_columns(tmp_path):
     record(paths[0], LINES[:2])
     record(paths[1], LINES[2:5])
     columns = {"split": ["train", "test"], "chapter": [7, 8], "durations": [[1, 2], [3]]}
-    corpus = tk.segment(tk.Corpus({"audio": paths, "seconds": [7.0, 11.0], **columns}))
+    corpus = segment(tk.Corpus({"audio": paths, "seconds": [7.0, 11.0], **columns}))
     assert list(corpus["split"]) == ["train"] * 2 + ["test"] * 3
     assert list(corpus["chapter"]) == [7, 7, 8, 8, 8]
     assert corpus["seconds"] == pytest.approx(corpus["end"] - corpus["start"])
@@ -322,7 +324,7 @@ def test_a_speaker_on_each_channel_is_found(tmp_path):
     wave, turn = soundfile.read(tmp_path / "a.wav")[0], round(RATE * times[1][0]) - 100
     first = np.arange(len(wave)) < turn
     soundfile.write(tmp_path / "a.wav", np.column_stack([wave * first, wave * ~first / 2]), RATE)
-    corpus = tk.segment(tmp_path / "a.wav")
+    corpus = segment(tmp_path / "a.wav")
     assert corpus["start"] == pytest.approx([start - 0.2 for start, _ in times], abs=0.02)
 
 
@@ -330,13 +332,13 @@ def test_a_speaker_on_each_channel_is_found(tmp_path):
 def test_silence_gives_no_clips_and_says_so(tmp_path, samples):
     soundfile.write(tmp_path / "a.wav", np.zeros(samples), RATE)
     with pytest.warns(UserWarning, match="No clip was kept"):
-        corpus = tk.segment(tmp_path)
+        corpus = segment(tmp_path)
     assert len(corpus) == 0 and kinds(corpus) == ["no speech"]
 
 
 def test_clips_are_transcribed_exported_and_prepared(tmp_path):
     asr, _ = record(tmp_path / "a.wav", LINES)
-    empty = tk.segment(tmp_path / "a.wav")
+    empty = segment(tmp_path / "a.wav")
     corpus = tk.transcribe(empty.with_columns(text=["Typed.", *[" "] * 5]), asr)
     assert list(corpus["text"]) == ["Typed.", *LINES[1:]]
     assert corpus.export(tmp_path / "out")["seconds"] == pytest.approx(empty["seconds"], abs=1e-3)

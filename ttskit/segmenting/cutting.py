@@ -9,6 +9,7 @@ import numpy as np
 from ttskit.audio.pauses import Run, Sounds
 
 MAX_PAUSE = 2.0  # seconds of silence that a clip may hold
+NOT_IN_SCRIPT = "not in script", "the script does not have these words."
 _CLOSERS = r"[\s\"'”“’‘»«›‹)\]」』）_*]*$"
 _SENTENCE_END = re.compile(rf"([.!?…。！？؟।॥።۔։]|\n\s*\n){_CLOSERS}")
 _PHRASE_END = re.compile(rf"([,;:—–，、；：،؛)\n]|--){_CLOSERS}")
@@ -32,8 +33,13 @@ def group(sounds: Sounds, pieces: Sequence[Piece], shortest: float, longest: flo
     """Join neighbouring pieces into clips of `shortest` to `longest` seconds.
 
     Dynamic programming keeps the most audio, and then takes the greatest gain. What fits in no
-    clip is returned with a fault.
+    clip is returned with a fault. A clip holds one voice.
     """
+    for piece in pieces:
+        voices = sounds.voices[piece.first : piece.stop]
+        if not piece.fault and (voices[0] < 0 or voices.min() < voices.max()):
+            piece.fault = "two speakers", "a second voice is heard in it."
+        piece.turn |= voices[0] != sounds.voices[piece.first - 1]
     best, back = [0.0], []  # for the first k pieces: the score, and where their last clip begins
     for k, piece in enumerate(pieces):
         end = sounds.ends[piece.stop - 1]
@@ -69,11 +75,12 @@ def group(sounds: Sounds, pieces: Sequence[Piece], shortest: float, longest: flo
 def join(pieces: Sequence[Piece]) -> Piece:
     """Return neighbouring pieces as one."""
     heard = [piece.heard for piece in pieces if piece.heard is not None]
+    words = [piece.words for piece in pieces if piece.words] or [range(0)]
     return replace(
         pieces[0],
         stop=pieces[-1].stop,
         text="".join(piece.text for piece in pieces),
-        words=range(pieces[0].words.start, pieces[-1].words.stop),
+        words=range(words[0].start, words[-1].stop),
         heard=" ".join(heard) if heard else None,
         transcribed=any(piece.transcribed for piece in pieces),
         fault=next((piece.fault for piece in pieces if piece.fault), None),
@@ -83,7 +90,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
 def cut_in_pauses(sounds: Sounds, shortest: float, longest: float, pause: float) -> list[Piece]:
     """Cut at pauses over `pause` seconds, and at shorter ones only to keep within `longest`."""
     pieces = [
-        Piece(i, i + 1, gain=np.log(min(sounds.pause_before(i), MAX_PAUSE) / pause))
+        Piece(i, i + 1, gain=weigh_pause(sounds.pause_before(i), pause))
         for i in range(len(sounds.onsets))
     ]
     return group(sounds, pieces, shortest, longest)
@@ -100,4 +107,9 @@ def break_after(text: str) -> int:
 
 def gain_after(text: str, pause: float) -> float:
     """Return the reward for cutting after `text`, in a pause of `pause` seconds."""
-    return (-2.0, -0.5, 2.0)[break_after(text)] + np.log(min(pause, MAX_PAUSE) / 0.5)
+    return (-2.0, -0.5, 2.0)[break_after(text)] + weigh_pause(pause, 0.5)
+
+
+def weigh_pause(seconds: float, usual: float) -> float:
+    """Return the log of a pause's length against a usual one. It is 0 s where voices change."""
+    return np.log(min(max(seconds, 0.05), MAX_PAUSE) / usual)

@@ -1,106 +1,36 @@
 """Find the words of a script in what was heard of each piece of a recording."""
 
-import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from ttskit.audio.pauses import Sounds
-from ttskit.segmenting.cutting import Piece, break_after, gain_after, join
-from ttskit.segmenting.scripts import Line
-from ttskit.text.spelling import UNSPACED, letters, spell
+from ttskit.segmenting.cutting import NOT_IN_SCRIPT, Piece, gain_after, join
+from ttskit.segmenting.scripts import Script
+from ttskit.text.spelling import letters, spell
 
 Span = tuple[int, int]  # a first word, and the one after the last
 
-_CHARACTER = f"[(（「『《“‘]*[{UNSPACED}]"  # a word, in a script without spaces
-_OPENER = r"(?:[«‹]\s|^[-–—]+ ?)"  # a French quotation mark, or the dash of a dialogue
-_WORD = re.compile(rf"{_CHARACTER}|{_OPENER}?(?:(?!--|{_CHARACTER})[^\s—–])+", re.MULTILINE)
-_UNSPOKEN = re.compile(  # footnote marks, rules, and Markdown's headings and emphasis
-    r"\[\^?\d+\]|(?<=[^\w\s])[⁰¹²³⁴-⁹]+|^[^\w\n]+$|^#+ |\*+|\b_+|_+\b", re.MULTILINE
-)
 _SLIP = 5  # letters in a row, missing or added, that are more than a recogniser's usual error
 _GARBLE = 10  # the same for letters that are wrong in any way
 _SURE = 0.3  # a mismatch that unrelated words do not reach by chance
 _FAST = 1.35  # times the reader's usual rate, over which a text cannot have been said
 
 
-class Script:
-    """A text as words, each with the punctuation and space after it, and as one run of letters."""
+def match(script: Script, sounds: Sounds, pieces: Sequence[Piece]) -> list[Piece]:
+    """Give each piece that was heard its words or a fault.
 
-    def __init__(self, text: str) -> None:
-        text = _UNSPOKEN.sub("", text)
-        starts = [
-            word.start()
-            for word in _WORD.finditer(text)
-            if letters(word[0]) and unicodedata.category(word[0][0])[0] != "M"
-        ]
-        self.words = [text[a:b] for a, b in pairwise([0, *starts[1:], len(text)]) if starts]
-        spelled = list(map(spell, self.words))
-        self.letters = "".join(spelled)
-        self.edges = [0, *accumulate(map(len, spelled))]  # of the words, in `letters`
-
-    def text(self, i: int, j: int) -> str:
-        return "".join(self.words[i:j])
-
-    def spelled(self, i: int, j: int) -> str:
-        return self.letters[self.edges[i] : self.edges[j]]
-
-    def breaks(self, i: int) -> bool:
-        """Tell whether punctuation, a line's end or a verse's number comes before word `i`."""
-        if not 0 < i < len(self.words) or break_after(self.words[i - 1]):
-            return True
-        return self.words[i - 1].strip().isdigit() and (i < 2 or break_after(self.words[i - 2]) > 0)
-
-    def find(self, heard: str, expected: int) -> tuple[float, Span] | None:
-        """Return the least mismatch of some letters, and its words: at `expected`, or anywhere."""
-        best, here = self._fit(heard, expected), self.edges[expected]
-        if best[0] > 0.1 and len(heard) >= 15:  # fewer letters would be found by chance
-            places = set()
-            for size in (5, 10):  # exact runs of letters are the anchors
-                for at in range(0, len(heard) - size + 1, max(size // 2, len(heard) // 6)):
-                    anchor = heard[at : at + size]
-                    hits = self.letters.find(anchor, here), self.letters.rfind(anchor, 0, here)
-                    places |= {bisect_left(self.edges, hit - at) for hit in hits if hit >= 0}
-            for place in sorted(places, key=lambda place: abs(place - expected)):
-                share, span = self._fit(heard, place)
-                if share < min(best[0] - 0.05, _SURE):
-                    best = share, span
-        return best if best[0] <= 0.55 else None
-
-    def _fit(self, heard: str, i: int) -> tuple[float, Span]:
-        """Move each end of a span from word `i` to its best place; return it with its mismatch."""
-        from rapidfuzz.distance import Indel
-
-        def distance(span: Span) -> int:
-            return Indel.distance(self.spelled(*span), heard)
-
-        i = min(i, len(self.words) - 1)
-        last = min(bisect_left(self.edges, self.edges[i] + 2 * len(heard) + 10), len(self.words))
-        for _ in range(2):
-            i, j = min(((i, j) for j in range(i + 1, last + 1)), key=distance)
-            starts = sorted(range(max(i - 3, 0), j), key=lambda start: abs(start - i))
-            i, j = min(((start, j) for start in starts), key=distance)
-        return Indel.normalized_distance(self.spelled(i, j), heard), (i, j)
-
-
-def match(
-    script: Script, sounds: Sounds, pieces: Sequence[Piece]
-) -> tuple[list[Piece], list[Line]]:
-    """Give each piece that was heard its words or a fault. Return them, and the words not found.
-
-    Each piece is found by itself, so lines may be skipped or repeated. Neighbours then settle the
-    words between them, and are joined if those could be on either side of the pause.
+    Each piece is found by itself, so lines may be skipped, repeated or reordered. Neighbours then
+    settle the words between them, and are joined if those could be on either side of the pause.
     """
     from rapidfuzz.distance import Indel
 
-    heard = [spell(piece.heard or "") for piece in pieces]
-    spans, room = _locate(script, heard), measure_room(sounds, pieces)
-    pairs = ((spell(script.text(*span)), spell(heard[k])) for k, span in spans.items())
-    shares = [Indel.normalized_distance(*pair) for pair in pairs]
+    heard = [spell(piece.heard or "", script.language) for piece in pieces]
+    spans, room = _locate(script, heard), measure_room(sounds, pieces, script.language)
+    shares = [Indel.normalized_distance(script.spelled(*spans[k]), heard[k]) for k in spans]
     limit = min(0.25 + 2 * float(np.median(shares or [0])), 0.5)  # more of a good recogniser
 
     met: set[tuple[int, int]] = set()  # a piece, and 0 or 1: a neighbour confirms its start or end
@@ -116,41 +46,44 @@ def match(
                 continue
             spans[a], spans[b] = (i, edge), (edge, m)
             joined.update([] if clear else [b])
-        if spans[a][1] == spans[b][0]:
+        if script.edges[spans[a][1]] == script.edges[spans[b][0]]:
             met |= {(a, 1), (b, 0)}
 
     runs: list[list[Piece]] = []
     for k, piece in enumerate(map(replace, pieces)):
         i, j = spans.get(k, (0, 0))
         if i < j:
-            piece.text = script.text(i, j)
-            piece.gain = gain_after(script.text(i - 1, i), sounds.pause_before(piece.first))
+            piece.text, piece.words = script.text(i, j), range(i, j)
+            piece.gain = gain_after(script.words[i - 1], sounds.pause_before(piece.first))
             piece.gain += 10 * ((k, 0) not in met)  # where the reader jumps in the script
             loose = [edge for side, edge in enumerate((i, j)) if (k, side) not in met]
-            piece.fault = judge(piece, room[k], min(limit, _SURE) if loose else limit)
+            piece.fault = judge(
+                piece, room[k], min(limit, _SURE) if loose else limit, script.language
+            )
             if not piece.fault and (k in doubted or not all(map(script.breaks, loose))):
                 piece.fault = "doubtful text", "it may hold more of the script than was heard."
             # Recognisers pass over false starts. Such a piece is heard again, sound by sound.
-            if piece.stop - piece.first > 1 and len(spell(piece.text)) < 0.8 * room[k] - 3:
+            if piece.stop - piece.first > 1 and len(script.spelled(i, j)) < 0.8 * room[k] - 3:
                 piece.fault = "doubtful text", "it lasts too long for its text."
-        elif not piece.fault:
-            piece.fault = "not in script", "the script does not have these words."
+        else:
+            piece.text, piece.words = "", range(0)
+            piece.fault = piece.fault or NOT_IN_SCRIPT
         if k not in joined:
             runs.append([])
         runs[-1].append(piece)
-    return list(map(join, runs)), _find_unread(script, sounds, pieces, spans)
+    return list(map(join, runs))
 
 
 def _locate(script: Script, heard: Sequence[str]) -> dict[int, Span]:
     """Return the words of each piece that is found, by the piece's place, in order."""
     found, expected = {}, 0
     for k, said in enumerate(heard):
-        if said and (fit := script.find(said, expected)):
+        if said and (fit := _find(script, said, expected)):
             found[k], expected = fit, fit[1][1]
     for k in reversed(range(len(heard) - 1)):  # a short piece may lead up to the next instead
         if heard[k] and k + 1 in found and found.get(k, [1])[0] > _SURE:
             start = script.edges[found[k + 1][1][0]] - len(heard[k])
-            fit = script.find(heard[k], bisect_left(script.edges, start))
+            fit = _find(script, heard[k], bisect_left(script.edges, start))
             if fit and fit[0] <= _SURE:
                 found[k] = fit
     spans = {}
@@ -162,17 +95,37 @@ def _locate(script: Script, heard: Sequence[str]) -> dict[int, Span]:
     return spans
 
 
-def _find_unread(
-    script: Script, sounds: Sounds, pieces: Sequence[Piece], spans: dict[int, Span]
-) -> list[Line]:
-    """Return each run of words that no piece has, at the time that the reader passed it."""
-    unread, reached, time = [], 0, 0.0
-    end = len(script.words)
-    for (i, j), k in [*sorted(zip(spans.values(), spans)), ((end, end), -1)]:
-        if i > reached:
-            unread.append(Line(script.text(reached, i), time, time))
-        reached, time = max(reached, j), sounds.span(pieces[k])[1] if pieces else 0.0
-    return unread
+def _find(script: Script, heard: str, expected: int) -> tuple[float, Span] | None:
+    """Return the least mismatch of some letters, and its words: at `expected`, or anywhere."""
+    best, here = _fit(script, heard, expected), script.edges[expected]
+    if best[0] > 0.1 and len(heard) >= 15:  # fewer letters would be found by chance
+        places = set()
+        for size in (5, 10):  # exact runs of letters are the anchors
+            for at in range(0, len(heard) - size + 1, max(size // 2, len(heard) // 6)):
+                anchor = heard[at : at + size]
+                hits = script.letters.find(anchor, here), script.letters.rfind(anchor, 0, here)
+                places |= {bisect_left(script.edges, hit - at) for hit in hits if hit >= 0}
+        for place in sorted(places, key=lambda place: abs(place - expected)):
+            share, span = _fit(script, heard, place)
+            if share < min(best[0] - 0.05, _SURE):
+                best = share, span
+    return best if best[0] <= 0.55 else None
+
+
+def _fit(script: Script, heard: str, i: int) -> tuple[float, Span]:
+    """Move each end of a span from word `i` to its best place; return it with its mismatch."""
+    from rapidfuzz.distance import Indel
+
+    def distance(span: Span) -> int:
+        return Indel.distance(script.spelled(*span), heard)
+
+    i = min(i, len(script.words) - 1)
+    last = min(bisect_left(script.edges, script.edges[i] + 2 * len(heard) + 10), len(script.words))
+    for _ in range(2):
+        i, j = min(((i, j) for j in range(i + 1, last + 1)), key=distance)
+        starts = sorted(range(max(i - 3, 0), j), key=lambda start: abs(start - i))
+        i, j = min(((start, j) for start in starts), key=distance)
+    return Indel.normalized_distance(script.spelled(i, j), heard), (i, j)
 
 
 def _settle(
@@ -193,26 +146,32 @@ def _settle(
     if len(edges) < 2:
         return None
     ranked = sorted((cost(edge, edge) - 3 * script.breaks(edge), edge) for edge in edges)
-    (best, edge), (next_best, _) = ranked[:2]
+    best, edge = ranked[0]
+    rivals = [cost for cost, other in ranked if script.edges[other] != script.edges[edge]]
     added = cost(edge, edge) - cost(j, k)
     if k < j and added >= _SLIP:
         return None
-    return edge, next_best - best >= 2, j < k and added >= 0.7 * len(script.spelled(j, k))
+    return (
+        edge,
+        min(rivals, default=np.inf) - best >= 2,
+        j < k and added >= 0.7 * len(script.spelled(j, k)),
+    )
 
 
-def measure_room(sounds: Sounds, pieces: Sequence[Piece]) -> np.ndarray:
+def measure_room(sounds: Sounds, pieces: Sequence[Piece], language: str) -> np.ndarray:
     """Return the letters that each piece has time for, at the speaker's usual rate."""
     seconds = np.array([sounds.voiced(piece) for piece in pieces])
-    counts = np.array([len(spell(piece.heard or piece.text)) for piece in pieces])
+    counts = np.array([len(spell(piece.heard or piece.text, language)) for piece in pieces])
     weights = counts.clip(max=50)  # a short piece says little about the rate
     return seconds * (np.median(np.repeat(counts / seconds, weights)) if weights.any() else 0)
 
 
-def judge(piece: Piece, room: float, limit: float) -> tuple[str, str] | None:
+def judge(piece: Piece, room: float, limit: float, language: str) -> tuple[str, str] | None:
     """Return the fault of a piece's text, by what was heard and the letters it has `room` for."""
     from rapidfuzz.distance import Indel, Levenshtein
 
-    text, heard = spell(piece.text), spell(piece.text if piece.heard is None else piece.heard)
+    text = spell(piece.text, language)
+    heard = text if piece.heard is None else spell(piece.heard, language)
     # The worst stretch of each kind of error, in letters, by Kadane's maximum subarray.
     worst = run = np.zeros(3)
     for edit in Levenshtein.opcodes(text, heard):

@@ -31,7 +31,7 @@ class Script:
     """Lines as words, each with the punctuation and space after it, and as one run of letters.
 
     >>> script = Script([Line("Go on"), Line(" (laughs)", chance=0.1), Line(", Ann.")])
-    >>> script.words, script.text(0, 4, unspoken=[2])
+    >>> script.words, script.text(0, 4)
     (['Go ', 'on ', '(laughs), ', 'Ann.'], 'Go on, Ann.')
     """
 
@@ -50,11 +50,15 @@ class Script:
         self.line_of = np.searchsorted(self._bounds, starts, "right") - 1  # for each word
         self.optional = np.array([lines[n].chance < 1 for n in self.line_of], bool)
         self.spellings = [spell(word, language) for word in self.words]
-        self.letters = "".join(self.spellings)
-        self.edges = [0, *accumulate(map(len, self.spellings))]  # of the words, in `letters`
+        likely = [word * (lines[n].chance > 0.5) for word, n in zip(self.spellings, self.line_of)]
+        self.letters = "".join(likely)  # of the words that are more likely spoken than not
+        self.edges = [0, *accumulate(map(len, likely))]  # of the words, in `letters`
+        self.timed = bool(lines) and lines[0].start >= 0
 
-    def text(self, i: int, j: int, unspoken: Collection[int] = ()) -> str:
-        """Return words `i` to `j`, without the lines that hold the words in `unspoken`."""
+    def text(self, i: int, j: int, unspoken: Collection[int] | None = None) -> str:
+        """Return words `i` to `j` without the `unspoken` ones, by default the unlikely ones."""
+        if unspoken is None:
+            unspoken = [word for word in range(i, j) if self.edges[word] == self.edges[word + 1]]
         text, at = "", self._starts[i]
         for n in sorted({self.line_of[word] for word in unspoken}):
             line = self.lines[n].text

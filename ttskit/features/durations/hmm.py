@@ -31,7 +31,7 @@ _STATES = 3  # of a unit; each lasts at least a frame
 _PRIOR = 5  # frames of average speech that every state starts from; an unseen unit has no more
 _WORST = 60  # nats that a frame can cost, so that a click or a cough cannot bend the path
 _BATCH_FRAMES = 10_000  # searched at once: enough to hide Python's cost, and still in the cache
-_STEP = 0.01  # seconds between frames
+STEP = 0.01  # seconds between frames
 _MEL = MelConfig(
     sample_rate=16_000, n_fft=400, hop_length=160, n_mels=32, fmin=50, fmax=7600,
     epsilon=0, floor=1e-9,
@@ -64,15 +64,15 @@ def make_example(symbols: Sequence[str], wave: Any, sample_rate: int) -> Example
             "Cut it into sentences with tk.segment."
         )
     sounds = sum(link.unit != PAUSE for link in links)
-    if seconds < (needed := (_STATES * sounds + 1) * _STEP):
+    if seconds < (needed := (_STATES * sounds + 1) * STEP):
         raise DataError(
             f"The clip has too few frames for its text: it lasts {seconds:.2f} s, and its "
             f"{sounds} sounds need at least {needed:.2f} s. Correct the text, or remove the row."
         )
-    return Example(_cepstra(wave, sample_rate), links, len(symbols), seconds)
+    return Example(cepstra(wave, sample_rate), links, len(symbols), seconds)
 
 
-def _cepstra(wave: Any, sample_rate: int) -> np.ndarray:
+def cepstra(wave: Any, sample_rate: int) -> np.ndarray:
     """Return 13 cepstra with their first and second differences, as float32 (frames, 39)."""
     mel = log_mel(wave, sample_rate, mel=_MEL)
     # A floor 70 dB under the peak makes digital silence and a quiet room alike.
@@ -87,12 +87,17 @@ def _cepstra(wave: Any, sample_rate: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Aligner:
-    """A learnt model. State 0 is silence, and the last three stand for any unit not in `units`."""
+    """A learnt model. State 0 is silence, and the last ones stand for any unit not in `units`."""
 
     units: tuple[str, ...]
     # A shared covariance makes log-likelihoods linear, up to a term that is equal for all states.
     weights: np.ndarray  # float32 (39, states)
     biases: np.ndarray  # float32 (states,)
+
+    def score(self, frames: np.ndarray) -> np.ndarray:
+        """Return each state's log-likelihood less that of the best, as (frames, states)."""
+        scores = frames @ self.weights + self.biases
+        return np.maximum(scores - scores.max(axis=1, keepdims=True), -_WORST)
 
     def align(self, symbols: Sequence[str], wave: Any, sample_rate: int) -> Alignment:
         """Align a mono wave with its symbols, without blanks. `align_all` is faster for many."""
@@ -103,7 +108,7 @@ class Aligner:
         found = {}
         for i, _, links, misfit in _search(self, examples):
             example = examples[i]
-            ends = np.cumsum(np.bincount(links, minlength=len(example.links))) * _STEP
+            ends = np.cumsum(np.bincount(links, minlength=len(example.links))) * STEP
             ends[ends == ends[-1]] = example.seconds
             # A symbol ends with its last unit, and a character's bytes share its time evenly.
             known = {0: 0.0}
@@ -156,25 +161,41 @@ def _search(
         size = _BATCH_FRAMES // len(examples[waiting[0]].frames) + 1
         batch, waiting = waiting[:size], waiting[size:]
         chains, costs, links = zip(*(_chain(examples[i], model.units) for i in batch))
-        scores = [examples[i].frames @ model.weights + model.biases for i in batch]
-        scores = [np.maximum(s - s.max(axis=1, keepdims=True), -_WORST) for s in scores]
+        scores = [model.score(examples[i].frames) for i in batch]
         for k, path in enumerate(best_paths(scores, chains, costs)):
             states = chains[k][path]
             speech = np.flatnonzero(states != SILENCE)
             yield batch[k], states, links[k][path], -float(scores[k][speech, states[speech]].mean())
 
 
-def _flat_start(example: Example, units: Sequence[str]) -> np.ndarray:
-    """Return a state for each frame: silence where it is quiet, and the text evenly elsewhere."""
-    chain = _chain(example, units)[0]
+def flat_start(frames: np.ndarray, chain: np.ndarray) -> np.ndarray:
+    """Return a state for each frame: silence where it is quiet, and the chain evenly elsewhere."""
     chain = chain[chain != SILENCE]
     # Smoothing over 150 ms keeps a stop's closure from counting as a pause.
-    level = np.convolve(np.pad(example.frames[:, 0], 7, "edge"), np.ones(15), "valid")
+    level = np.convolve(np.pad(frames[:, 0], 7, "edge"), np.ones(15), "valid")
     low, high = np.percentile(level, [5, 90])
     loud = np.flatnonzero(level >= low + (high - low) / 4)
     states = np.full(len(level), SILENCE)
     states[loud] = chain[np.arange(len(loud)) * len(chain) // len(loud)]
     return states
+
+
+def estimate(
+    units: tuple[str, ...], frames: np.ndarray, sums: np.ndarray, scatter: np.ndarray
+) -> Aligner:
+    """Return the model of some aligned frames.
+
+    `frames` counts those of each state, `sums` is their (39, states) sums, and `scatter` is the
+    (39, 39) sum of every frame's outer product with itself.
+    """
+    speech = sums[:, 1:].sum(axis=1, keepdims=True) / frames[1:].sum()
+    means = (sums + _PRIOR * speech) / (frames + _PRIOR)
+    covariance = (scatter - sums / np.maximum(frames, 1) @ sums.T) / frames.sum()
+    # Shrinking halfway to the diagonal suits a small sample, and keeps it invertible.
+    covariance = (covariance + np.diag(covariance.diagonal() + 1e-3)) / 2
+    weights = np.linalg.solve(covariance, means)
+    biases = -0.5 * (weights * means).sum(axis=0)
+    return Aligner(units, weights.astype(np.float32), biases.astype(np.float32))
 
 
 def learn_rounds(examples: Sequence[Example]) -> Iterator[Aligner]:
@@ -183,20 +204,11 @@ def learn_rounds(examples: Sequence[Example]) -> Iterator[Aligner]:
     count = _count_states(units)
     features = np.concatenate([example.frames for example in examples]).T.astype(float, order="C")
     scatter = features @ features.T
-    paths = [_flat_start(example, units) for example in examples]
+    paths = [flat_start(example.frames, _chain(example, units)[0]) for example in examples]
     for left in reversed(range(ROUNDS)):
         states = np.concatenate(paths)
-        frames = np.bincount(states, minlength=count)
         sums = np.stack([np.bincount(states, row, count) for row in features])
-        speech = sums[:, 1:].sum(axis=1, keepdims=True) / frames[1:].sum()
-        means = (sums + _PRIOR * speech) / (frames + _PRIOR)
-        covariance = (scatter - sums / np.maximum(frames, 1) @ sums.T) / len(states)
-        # Shrinking halfway to the diagonal suits a small sample, and keeps it invertible.
-        covariance = (covariance + np.diag(covariance.diagonal() + 1e-3)) / 2
-        weights = np.linalg.solve(covariance, means)
-        biases = -0.5 * (weights * means).sum(axis=0)
-        model = Aligner(units, weights.astype(np.float32), biases.astype(np.float32))
-        yield model
+        yield (model := estimate(units, np.bincount(states, minlength=count), sums, scatter))
         if left:
             for i, path, _, _ in _search(model, examples):
                 paths[i] = path
