@@ -31,6 +31,7 @@ _PART = 25  # loud frames in a part of weight 1, which takes about 0.7 s of spee
 # The squared distances beyond which two voices are two people: those of two groups of clips, of a
 # clip and its label, and of a clip's two ends, which at least share a day and a microphone.
 _GROUPS, _STRANGER, _CHANGE = 32, 45, 16
+_SIZE = 58  # of a vector: the mean and the standard deviation of 29 cepstra
 _NO_PARTS = np.empty((0, 1), np.float16)
 _HOP = 256  # samples: half of a frame of `spoken`
 _MEL = MelConfig(
@@ -155,7 +156,7 @@ class Whitener:
     """Scales vectors so that one speaker's parts of weight 1 vary by 1 in each direction."""
 
     centre: np.ndarray  # (D,)
-    matrix: np.ndarray  # (D, D)
+    matrix: np.ndarray  # (D, at most 58)
 
     @staticmethod
     def fit(clips: Sequence[Parts]) -> "Whitener":
@@ -167,11 +168,15 @@ class Whitener:
         steps = np.concatenate(
             [np.diff(x[:, 1:], axis=0) / np.sqrt(1 / x[1:, :1] + 1 / x[:-1, :1]) for x in sample]
         )
+        centre, basis = vectors.mean(axis=0), np.eye(vectors.shape[1])
+        if len(centre) > _SIZE:  # the limits hold for that size, so keep the principal components
+            basis = np.linalg.eigh(np.cov(vectors.T, bias=True))[1][:, ::-1]
+            basis = basis[:, : min(_SIZE, len(vectors) // 2 + 1)]
+        steps, spread, size = steps @ basis, (vectors @ basis).var(axis=0), basis.shape[1]
         # A few steps cannot tell how the dimensions go together, so shrink towards their variances.
-        variances = ((steps**2).sum(axis=0) + vectors.var(axis=0)) / (len(steps) + 1) + 1e-9
-        size = len(variances)
+        variances = ((steps**2).sum(axis=0) + spread) / (len(steps) + 1) + 1e-9
         covariance = (steps.T @ steps + size * np.diag(variances)) / (len(steps) + size)
-        return Whitener(vectors.mean(axis=0), np.linalg.inv(np.linalg.cholesky(covariance)).T)
+        return Whitener(centre, basis @ np.linalg.inv(np.linalg.cholesky(covariance)).T)
 
     def __call__(self, parts: Parts) -> tuple[np.ndarray, np.ndarray]:
         """Return the parts' whitened vectors `(parts, D)`, and their weights."""
@@ -179,7 +184,7 @@ class Whitener:
 
     def average(self, clips: Sequence[Parts]) -> tuple[np.ndarray, np.ndarray]:
         """Return each clip's mean vector and its weight: NaN and 0 if it has no parts."""
-        means = np.full((len(clips), len(self.centre)), np.nan, np.float32)
+        means = np.full((len(clips), self.matrix.shape[1]), np.nan, np.float32)
         totals = np.zeros(len(clips))
         for row, parts in enumerate(clips):
             if len(parts):
