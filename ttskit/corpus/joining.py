@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from functools import reduce
 
 from ttskit.corpus.table import Self, Utterances
+from ttskit.corpus.voices import NUMBERED
 
 
 def concat(corpora: Mapping[str, Self]) -> Self:
     """Join corpora. Each id gets its corpus's name as a prefix, and `source` holds that name.
 
     A column that only some have is empty in the others, and an earlier `source` is kept as
-    `inner_source`. Speakers keep their names, with a warning if two corpora share one.
+    `inner_source`. Speakers keep their names, with a warning if two corpora share one. But
+    the numbered speakers that separate calls to `segment` found get numbers of their own.
 
     >>> from ttskit.corpus import Corpus
     >>> ann, bo = (Corpus({"id": ["1"], "text": ["Hi."], "speaker": s}) for s in ("ann", "bo"))
@@ -40,8 +42,11 @@ def concat(corpora: Mapping[str, Self]) -> Self:
 
 def _warn_of_shared_speakers(corpora: Mapping[str, Utterances]) -> None:
     first: dict[str, str] = {}
+    found = any("voice_id" in corpus.columns for corpus in corpora.values())
     for name, corpus in corpora.items():
         for speaker in dict.fromkeys(corpus["speaker"]):
+            if found and NUMBERED.fullmatch(speaker):  # `+` keeps those apart
+                continue
             if first.setdefault(speaker, name) != name:
                 what = f"the speaker {speaker!r}" if speaker else "rows with no speaker"
                 warnings.warn(

@@ -17,6 +17,7 @@ import pyarrow as pa
 from ttskit import audio
 from ttskit.audio.clips import Span
 from ttskit.corpus.selection import Selectable
+from ttskit.corpus.voices import find_renames
 from ttskit.errors import DataError, require
 from ttskit.files import URL
 from ttskit.parallel import map_ahead, progress, thread_pool
@@ -255,6 +256,9 @@ class Utterances(Selectable):
     def __add__(self: Self, other: "Utterances") -> Self:
         if not isinstance(other, Utterances):
             return NotImplemented
+        if "voice_id" in self.columns + other.columns:
+            renames = find_renames(self, other)
+            other = other.with_columns(speaker=[renames.get(s, s) for s in other["speaker"]])
         try:
             table = pa.concat_tables([self._table, other._table], promote_options="permissive")
         except pa.ArrowException as error:

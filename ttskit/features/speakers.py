@@ -30,7 +30,7 @@ _VERSION = 2  # raise it when the same audio gives other parts, so that the cach
 _PART = 25  # loud frames in a part of weight 1, which takes about 0.7 s of speech
 # The squared distances beyond which two voices are two people: those of two groups of clips, of a
 # clip and its label, and of a clip's two ends, which at least share a day and a microphone.
-_GROUPS, _STRANGER, _CHANGE = 32, 45, 16
+_GROUPS, _STRANGER, _CHANGE = 35, 45, 15
 _SIZE = 58  # of a vector: the mean and the standard deviation of 29 cepstra
 _NO_PARTS = np.empty((0, 1), np.float16)
 _HOP = 256  # samples: half of a frame of `spoken`
@@ -286,5 +286,7 @@ def _find_change(vectors: np.ndarray, weights: np.ndarray) -> float:
     gaps = sums[:-1] / before[:, None] - (sums[-1] - sums[:-1]) / after[:, None]
     # Some voices vary more than most, so the clip's own steps may widen the scale.
     steps = (np.diff(vectors, axis=0) ** 2).mean(axis=1) / (1 / weights[1:] + 1 / weights[:-1])
-    squared = (gaps**2).sum(axis=1) / max(np.median(steps), 1)
-    return _apartness(squared, before, after, vectors.shape[1]).max()
+    squared = (gaps**2).sum(axis=1) / max(steps.mean(), 1)
+    apart = _apartness(squared, before, after, vectors.shape[1])
+    apart = apart[np.minimum(before, after) > 1.5]  # one odd part may be a laugh or a cough
+    return apart.max() if len(apart) else np.nan

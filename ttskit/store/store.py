@@ -3,6 +3,7 @@
 import copy
 import functools
 import hashlib
+import itertools
 import json
 import os
 from collections import UserList
@@ -14,6 +15,7 @@ import numpy as np
 
 from ttskit import text
 from ttskit.corpus.selection import Selectable
+from ttskit.corpus.voices import find_renames
 from ttskit.errors import DataError, require
 from ttskit.fields import PITCH_FIELDS, HasSource, Item, frame_field
 from ttskit.files import StrPath, local_path
@@ -279,7 +281,19 @@ def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
                 "Prepare it with like= those stores."
             )
         joined["recipe"] = merge(joined["recipe"], manifest["recipe"])
+    if len(mapped.folders) > 1 and "voice_id" in mapped.fields:
+        _check_voices(mapped.folders)
     return Store(mapped)
+
+
+def _check_voices(folders: list[Path]) -> None:
+    """Refuse stores in which one numbered speaker is two people, since they would share an id."""
+    for first, second in itertools.combinations(map(open_store, folders), 2):
+        if renames := find_renames(first, second):
+            raise DataError(
+                f"{min(renames)} of {second.path} is not that of {first.path}: they were found by "
+                "separate calls. Join the corpora with + or concat, and then prepare them."
+            )
 
 
 def _reopen(folders: list[str], fingerprint: str, rows: np.ndarray | slice) -> Store:
