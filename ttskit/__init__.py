@@ -34,6 +34,7 @@ from ttskit.store.preparing import prepare
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import write_store
 from ttskit.text import tokenizer
+from ttskit.text.speech_format import SpeechFormat
 
 if typing.TYPE_CHECKING:
     from ttskit.display import plots
@@ -47,7 +48,8 @@ __all__ = [
     "MelConfig", "log_mel", "griffin_lim", "tokenizer", "measure",
     "Store", "prepare", "Feature", "write_store", "open_store",
     "Batch", "collate", "BucketSampler", "balance", "Loader", "Prefetcher",
-    "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "TextDataset", "TextStream",
+    "FastSpeechDataset", "TokenTTSDataset", "SpeechLMDataset", "SpeechFormat",
+    "TextDataset", "TextStream",
     "WaveDataset", "average_checkpoints", "latest_checkpoint", "DataError",
     "codebooks", "durations", "plots", "scores", "transforms",
 ]  # fmt: skip

@@ -1,7 +1,7 @@
 """Packed batches, and what a real language model makes of them."""
 
 import pickle
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -173,3 +173,25 @@ def test_an_overfitted_model_generates_its_clips_codes(tmp_path):
         start = torch.tensor(data.encode(item["tokens"], prompt=store[(index + 2) % 4]))
         [ids] = model.eval().generate(start[None], max_new_tokens=40, pad_token_id=data.eos)
         assert ids[-1] == data.eos and np.array_equal(data.decode(ids), item["codes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2", "mixtral", "bloom", "mamba", "lfm2"])
+@torch.no_grad()
+def test_a_model_is_refused_exactly_if_packing_changes_its_loss(data, kind):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "vocab_size": data.vocab_size}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.2}
+    sizes |= {"intermediate_size": 64} if kind != "mamba" else {}
+    sizes |= {"full_attn_idxs": [1]} if kind == "lfm2" else {}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    packed, padded = (tk.collate([data[0], data[1], data[2]], pack=pack) for pack in (True, False))
+    right = model(**padded.for_transformers(model)).loss.item()
+    same = model(**packed.for_transformers()).loss.item() == pytest.approx(right, abs=2e-5)
+    assert same == (kind not in ("bloom", "mamba", "lfm2"))
+    state = torch.get_rng_state()
+    with nullcontext() if same else pytest.raises(tk.DataError, match="see each other"):
+        packed.for_transformers(model.train())
+    assert all(module.training for module in model.modules()) and state.equal(torch.get_rng_state())

@@ -231,8 +231,9 @@ def test_a_pretrained_models_tokenizer_and_ids(tmp_path):
     data = tk.SpeechLMDataset(store, prompt_by="speaker", codebook_size=10, **ids)
     assert data[0]["tokens"].tolist() == [4, 3, 150, 201, 212, 5, 4, 1, 2, 150, 201, 212]
     assert data.encode([1, 2], prompt=store[1]).tolist() == data[0]["tokens"][:-2].tolist()
-    with pytest.raises(ValueError, match="Pass the text's ids"):
-        data.encode("a bb")
+    assert data.encode("a bb").tolist() == [4, 1, 2, 150]
+    with pytest.raises(ValueError, match="Give it to tk.SpeechFormat"):
+        tk.SpeechLMDataset(tk.open_store(store.path)).encode("a bb")
     assert data.vocab_size == 220 and data.lengths("tokens").tolist() == [12, 12]
 
 
@@ -296,13 +297,13 @@ def test_mistakes_are_named(store):
         "no field 'voice'": lambda: make(prompt_by="voice"),
         "needs prompt_by": lambda: make(max_prompt_frames=5),
         "empty": lambda: tk.SpeechLMDataset(store[:0]),
-        r"Id 'c0' has code \d+, not 0 to 1. Set codebook_size": lambda: make(codebook_size=2)[0],
-        r"Id 'c0' has text id \d+, not 0 to 0": lambda: make(offset=1)[0],
+        r"Id 'c0' has code \d+.*codebook_size=2": lambda: make(codebook_size=2)[0],
+        r"Id 'c0' has text id \d+.*outside the codes": lambda: make(offset=1)[0],
         "the codes take the ids 20 to 51": lambda: make(eos=30),
         "sep and eos must differ": lambda: make(sep=60, eos=60),
         "Frame 1 has id 21 for codebook 1": lambda: prompted.decode([53, 20, 36, 20, 21]),
         "one sequence at a time": lambda: prompted.decode([[20, 36]]),
-        "no ttskit tokenizer": lambda: prompted.encode("Hello"),
+        "no tokenizer for": lambda: prompted.encode("Hello"),
         "2 codebooks": lambda: prompted.encode([1], prompt={"tokens": [1], "codes": [[1, 2, 3]]}),
         r"Id 'c\d+': item .*max_frames=30": lambda: tk.Loader(prompted, max_frames=30, pack=True),
         "item of the store": lambda: prompted.encode([1], prompt=prompted[0]),

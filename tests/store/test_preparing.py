@@ -396,7 +396,7 @@ def test_a_url_is_refused_wherever_a_path_goes(corpus, url, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path / "here")
     calls = [
         lambda: tk.prepare(corpus, url), lambda: tk.write_store(url, [{"x": 1}]),
-        lambda: corpus.export(url), lambda: corpus.write(url), lambda: tk.open_store(url),
+        lambda: corpus.export(url), lambda: corpus.write(url),
         lambda: tk.read_corpus(url), lambda: tk.Review(url), lambda: tk.latest_checkpoint(url),
     ]  # fmt: skip
     (tmp_path / "list.txt").write_text("s3://bucket/a.wav|One.\n", encoding="utf-8")

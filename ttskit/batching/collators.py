@@ -2,15 +2,14 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib import metadata
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 
+from ttskit.batching.causal import check_packing, mark_items
 from ttskit.batching.transfer import pin, send
 from ttskit.datasets.sources import read_items
 from ttskit.errors import DataError
@@ -68,12 +67,12 @@ class Batch(dict[str, Any]):
         steps, lengths = self._steps(frame_field(self) or "mel")
         return (steps >= lengths).float()
 
-    def for_transformers(self) -> dict[str, Any]:
+    def for_transformers(self, model: torch.nn.Module | None = None) -> dict[str, Any]:
         """Return the keyword arguments of a transformers causal language model, with its labels.
 
         They come from `tokens` and `targets`; without `targets`, every next token is predicted.
         Pass a packed batch's as they are: an attention mask or a cache makes its items leak.
-        So does a transformers older than 4.57, which is therefore an error.
+        Pass `model` too, which is tested once and refused if it lets packed items see each other.
 
         >>> packed = collate([{"tokens": [7, 8, 9]}, {"tokens": [5, 6]}], pack=True)
         >>> inputs = packed.for_transformers()
@@ -91,13 +90,8 @@ class Batch(dict[str, Any]):
             )
         inputs: dict[str, Any] = {"input_ids": tokens}
         if is_packed(self, "tokens"):
-            _check_transformers()
-            lengths = self["tokens_lengths"].tolist()  # transformers wants the longest on the host
-            steps, edges = np.arange(max(lengths), dtype=np.int64), self["tokens_offsets"].int()
-            positions = torch.from_numpy(np.concatenate([steps[:n] for n in lengths])[None])
-            inputs |= {"position_ids": positions.to(tokens.device), "use_cache": False}
-            inputs |= {"cu_seq_lens_q": edges, "max_length_q": len(steps)}
-            inputs |= {"cu_seq_lens_k": edges, "max_length_k": len(steps)}
+            check_packing(model)
+            inputs |= mark_items(self["tokens_lengths"].tolist(), tokens.device)
         else:
             real = self.mask("tokens")
             inputs["attention_mask"], targets = real.long(), targets.where(real, ignored)
@@ -157,29 +151,6 @@ class Batch(dict[str, Any]):
         devices = sorted({f"on {v.device}" for v in self.values() if torch.is_tensor(v)})
         sizes = [f"{len(self[name + '_lengths'])} items" for name in self._sequences()[:1]]
         return summary_html("Batch", sizes + devices, rows)
-
-
-def _check_transformers() -> None:
-    """Refuse versions whose attention ignores `position_ids`, and so mixes packed items."""
-    loaded = sys.modules.get("transformers")
-    found = loaded.__version__ if loaded else _installed_transformers()
-    if found and _leaks(found, torch.__version__):
-        raise DataError(
-            f"With transformers {found} and torch {torch.__version__}, the items of a packed batch "
-            "attend to each other. Upgrade to transformers 5 (or 4.57 with torch 2.6 or later), "
-            "or leave out pack=True."
-        )
-
-
-@functools.cache
-def _installed_transformers() -> str | None:
-    return next((each.version for each in metadata.distributions(name="transformers")), None)
-
-
-@functools.cache
-def _leaks(transformers: str, torch_version: str) -> bool:
-    theirs, ours = (tuple(map(int, v.split(".")[:2])) for v in (transformers, torch_version))
-    return theirs < (4, 57) or (theirs < (5, 0) and ours < (2, 6))
 
 
 def is_packed(batch: Mapping[str, Any], field: str) -> bool:

@@ -1,5 +1,6 @@
 """Text and codec tokens as one sequence, for a language model that speaks."""
 
+import math
 import operator
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -21,16 +22,15 @@ from ttskit.fields import (
     Item,
     MapDataset,
     Source,
-    plain,
     with_padding,
 )
-from ttskit.items import check_tables, stored_array
+from ttskit.items import stored_array
 from ttskit.store.store import Store, source_of
+from ttskit.text.speech_format import SETTINGS, Flat, Marker, SpeechFormat, flatten
 
 _IGNORED = int(PAD_VALUES["targets"])
 _UNKNOWN = ("", "None", "nan")
 _SAMPLE = 128  # clips that are read to find the codebooks' number and size
-_Flat = tuple[np.ndarray, list[int]]  # some clips' int64 values end to end, and each one's steps
 _SCHEMA = {
     "id": Field("json"),
     "tokens": Field("array", "int64", axis="tokens"),
@@ -45,9 +45,9 @@ class SpeechLMDataset(Dataset[Item], HasSource):
     A clip becomes `bos`, its text, `sep`, its codes frame by frame, and `eos`. `targets` holds the
     next id where that is one of the clip's codes or its `eos`, and otherwise -100 (no loss).
 
-    Code c of codebook k has the id `offset + k * codebook_size + c`. By default the vocabulary is
-    the text's `text_size` ids, then the codes, then `bos`, `sep` and `eos`; and `codebook_size` is
-    the next power of two above the codes of 128 clips. Set these to fit a pretrained model.
+    `format` is the `SpeechFormat` that gives these ids. Without one, it is made from the store's
+    tokenizer and the options from `text_size` to `code_token`; `codebook_size` is then by default
+    the next power of two above the codes of 128 clips.
 
     With `prompt_by="speaker"`, each item starts with a prompt: another clip of that speaker, of at
     most `max_prompt_frames`. `prompt_id` names it. The choice depends only on `seed`, the epoch
@@ -75,9 +75,11 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         text_size: int | None = None,
         codebook_size: int | None = None,
         offset: int | None = None,
-        bos: int | None = None,
-        sep: int | None = None,
-        eos: int | None = None,
+        bos: Marker = None,
+        sep: Marker = None,
+        eos: Marker = None,
+        code_token: str | None = None,
+        format: SpeechFormat | None = None,
     ) -> None:
         rows = np.arange(len(store))
         while isinstance(store, Subset):
@@ -98,18 +100,28 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         self._store, self._epoch = store, 0
         source = source_of(store)
         self._rows = source.locate(rows) if source else rows  # in the whole store
-        self._tokenizer = store.tokenizer
-        self._set_vocabulary(text_size, codebook_size, offset, [bos, sep, eos])
+        options = {"text_size": text_size, "codebook_size": codebook_size, "offset": offset}
+        given = options | {"bos": bos, "sep": sep, "eos": eos, "code_token": code_token}
+        if format and any(value is not None for value in given.values()):
+            raise ValueError(f"format= already holds {', '.join(given)}. Leave them out.")
+        self.format = format or self._make_format(**given)
+        symbols = tuple(store.tokenizer.symbols if store.tokenizer else ())
+        known_symbols = self.format.tokenizer.symbols if self.format.tokenizer else symbols
+        if any(map(operator.ne, symbols, known_symbols)):
+            raise DataError(
+                "The store's tokens come from another tokenizer than the format's. "
+                "Prepare it with text=format.tokenizer."
+            )
 
         frames = store.lengths("codes")[rows]
-        self._lengths = frames * self.codebooks + store.lengths("tokens")[rows] + 3
+        markers = sum(map(np.size, (self.bos, self.sep, self.eos)))
+        self._lengths = frames * self.codebooks + store.lengths("tokens")[rows] + markers
         self.fields = ("id", "tokens", "targets") + ("prompt_id",) * bool(prompt_by)
         ids = (
             f"offset={self.offset}, codebook_size={self.codebook_size}, bos={self.bos}, "
             f"sep={self.sep}, eos={self.eos}"
         )
         self._settings = f"{ids}, prompt_by={prompt_by!r}"
-        symbols = tuple(self._tokenizer.symbols if self._tokenizer else ())
         self._tables = {"text.symbols": symbols, "vocabulary": (ids,)}
         self._prompts, self.unprompted = None, len(rows)
         if prompt_by:
@@ -124,6 +136,11 @@ class SpeechLMDataset(Dataset[Item], HasSource):
                 f"their {prompt_by}{' and fits max_prompt_frames' * bool(max_prompt_frames)}.",
                 stacklevel=2,
             )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("vocab_size", *SETTINGS):
+            return getattr(self.format, name)
+        raise AttributeError(f"This SpeechLMDataset has no attribute {name!r}")
 
     def _read(self, name: str, rows: np.ndarray) -> list[Any]:
         """Return a field's values in rows of the whole store, whatever the selection."""
@@ -176,60 +193,25 @@ class SpeechLMDataset(Dataset[Item], HasSource):
             alike = same[alike[same]]
         return rows[alike]
 
-    def _set_vocabulary(
-        self, text_size: int | None, size: int | None, offset: int | None, special: list[int | None]
-    ) -> None:
+    def _make_format(self, text_size: Any, codebook_size: Any, **options: Any) -> SpeechFormat:
         # Sizes are found from the whole store, so that the sides of a split agree.
-        size = size or (self._store._size if isinstance(self._store, TokenTTSDataset) else None)
-        whole = self._whole()
+        store, whole = self._store, self._whole()
+        size = codebook_size or (store._size if isinstance(store, TokenTTSDataset) else None)
         sample = self._read("codes", whole[:1] if size else whole[:: -(-len(whole) // _SAMPLE)])
         if sample[0].dtype.kind not in "iu":
             raise DataError(f"The codes are {sample[0].dtype}. Store them as integers.")
-        self.codebooks = int(np.prod(sample[0].shape[1:]))
-        self.codebook_size = size or 1 << max(int(x.max(initial=0)) for x in sample).bit_length()
-        if not text_size and self._tokenizer:
-            text_size = len(self._tokenizer.symbols)
-        if not text_size:
+        if not (size or options["code_token"]):
+            size = 1 << max(int(codes.max(initial=0)) for codes in sample).bit_length()
+        if not (text_size or store.tokenizer):
             text_size = 1 + max(ids.max(initial=0) for ids in self._scan("tokens", whole))
-        self.text_size = operator.index(text_size)
-        self.offset = self.text_size if offset is None else operator.index(offset)
-        codes = range(self.offset, self.offset + self.codebooks * self.codebook_size)
-        taken = [each + 1 for each in special if each is not None]
-        fresh = iter(range(first := max(self.text_size, codes.stop, *taken), first + 3))
-        ids = [next(fresh) if each is None else operator.index(each) for each in special]
-        self.bos, self.sep, self.eos = ids
-        if min(*ids, self.offset) < 0 or self.sep == self.eos or any(i in codes for i in ids):
-            raise ValueError(
-                f"bos, sep and eos are {ids}, and the codes take the ids {codes.start} to "
-                f"{codes.stop - 1}. Use ids from 0 up, outside the codes; sep and eos must differ."
-            )
-        self.vocab_size = max(first, max(ids) + 1)
-        self._shifts = np.array(codes[:: self.codebook_size])
+        options |= {"codebook_size": size, "text_size": text_size}
+        return SpeechFormat(store.tokenizer, codebooks=math.prod(sample[0].shape[1:]), **options)
 
-    def _read_flat(self, name: str, rows: np.ndarray) -> _Flat:
+    def _read_flat(self, name: str, rows: np.ndarray) -> Flat:
         if not (source := source_of(self._store)):
-            return _flatten(self._read(name, rows))
+            return flatten(self._read(name, rows))
         pieces, lengths = source.mapped.whole.fetch(name, rows)
         return np.frombuffer(b"".join(pieces), source.schema[name].dtype).astype(np.int64), lengths
-
-    def _join(self, texts: _Flat, codes: _Flat, names: Sequence[Any]) -> np.ndarray:
-        """Return the ids of some clips, end to end."""
-        count, text_size = self.codebooks, min(self.text_size, self.offset)
-        if len(codes[0]) != count * sum(codes[1]):
-            raise DataError(
-                f"Not all of {list(names)} have {count} codebooks, as the first item does. "
-                "Encode every clip alike."
-            )
-        _check_range(texts, 1, names, text_size, "text id", "text_size and offset")
-        _check_range(codes, count, names, self.codebook_size, "code", "codebook_size")
-        # Memoryviews are far quicker than arrays to slice and join.
-        text, speech = texts[0].data, (codes[0].reshape(-1, count) + self._shifts).ravel().data
-        bos, sep, eos = map(np.int64.tobytes, np.array([self.bos, self.sep, self.eos], np.int64))
-        parts: list[Any] = []
-        for tokens, frames in zip(texts[1], codes[1]):
-            parts += [bos, text[:tokens], sep, speech[: frames * count], eos]
-            text, speech = text[tokens:], speech[frames * count :]
-        return np.frombuffer(bytearray().join(parts), np.int64)
 
     def _sequences(self, items: np.ndarray, epoch: int) -> dict[str, tuple[Any, ...]]:
         """Return every field of some items, with one epoch's prompts. Ids come as memoryviews."""
@@ -239,13 +221,14 @@ class SpeechLMDataset(Dataset[Item], HasSource):
             clips, prompted = pairs[pairs >= 0], (pairs[:, 0] >= 0).tolist()
         rows = self._rows[clips]
         names, codes = self._read("id", rows), self._read_flat("codes", rows)
-        ids = self._join(self._read_flat("tokens", rows), codes, names)
+        ids = self.format.join(self._read_flat("tokens", rows), codes, names)
         learnt, ends = ids.copy(), [0, *accumulate(self._lengths[clips].tolist())]
         inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
+        ending = np.size(self.eos)
         for has_prompt in prompted:
             own = first + has_prompt
             start, stop = ends[first], ends[own + 1]
-            learnt[start : stop - codes[1][own] * self.codebooks - 1] = _IGNORED
+            learnt[start : stop - codes[1][own] * self.codebooks - ending] = _IGNORED
             prompt = names[first] if has_prompt else None
             found.append((names[own], inputs[start : stop - 1], targets[start + 1 : stop], prompt))
             first = own + 1
@@ -288,46 +271,12 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         return f"{getattr(self._store, 'fingerprint', '')} ({self._settings})".strip()
 
     def encode(self, text: Any, *, prompt: Mapping[str, Any] | None = None) -> np.ndarray:
-        """Return the int64 ids (N,) to pass to `generate`, for `text`: a string, or its token ids.
-
-        `prompt` is an item of a store. The model will imitate its voice.
-        """
-        if isinstance(text, str):
-            recipe = getattr(self._store, "recipe", None)
-            if self._tokenizer is None or (recipe and recipe["text"]["g2p"]):
-                raise ValueError(
-                    "This store has no ttskit tokenizer. Pass the text's ids, from your tokenizer."
-                )
-            text = self._tokenizer.encode(text)
-        texts, codes = [plain(text)], [np.zeros((0, self.codebooks), np.int64)]
-        if prompt is not None:
-            if "codes" not in prompt:
-                raise ValueError("prompt= takes an item of the store, with its tokens and codes.")
-            check_tables(prompt, {("tokens", "text.symbols"): self._tables["text.symbols"]})
-            texts.insert(0, plain(prompt["tokens"]))
-            codes.insert(0, plain(prompt["codes"]))
-        return self._join(_flatten(texts), _flatten(codes), ["prompt", "text"][-len(texts) :])[:-1]
+        """Return the ids (N,) to pass to `generate`, as `format.encode` does."""
+        return self.format.encode(text, prompt=prompt)
 
     def decode(self, ids: Any) -> np.ndarray:
-        """Return the int64 codes (T, K) in generated ids (N,), from the last `sep` to `eos`.
-
-        Either may be missing. If the ids stop in the middle of a frame, that frame is dropped.
-        """
-        ids = np.asarray(plain(ids), np.int64)
-        if ids.ndim != 1:
-            raise DataError(f"The ids have shape {ids.shape}. Decode one sequence at a time.")
-        ids = ids[ids != _IGNORED]
-        ids = ids[np.flatnonzero(ids == self.sep).max(initial=-1) + 1 :]
-        ids = ids[: np.flatnonzero(ids == self.eos).min(initial=len(ids))]
-        codes = ids[: len(ids) - len(ids) % self.codebooks].reshape(-1, self.codebooks)
-        codes = codes - self._shifts
-        for frame, k in np.argwhere((codes < 0) | (codes >= self.codebook_size))[:1]:
-            raise DataError(
-                f"Frame {frame} has id {codes[frame, k] + self._shifts[k]} for codebook {k}, whose "
-                f"{self.codebook_size} ids start at {self._shifts[k]}. Train for longer, or allow "
-                "only each codebook's own ids when generating."
-            )
-        return codes
+        """Return the codes (T, K) in generated ids (N,), as `format.decode` does."""
+        return self.format.decode(ids)
 
     def __repr__(self) -> str:
         prompts = f", {self.unprompted:,} without a prompt" if self._prompts else ""
@@ -360,18 +309,3 @@ def _number(keys: Iterable[Hashable]) -> np.ndarray:
     """Return for each key the place where it first occurs."""
     firsts: dict[Hashable, int] = {}
     return np.array([firsts.setdefault(key, place) for place, key in enumerate(keys)], np.int64)
-
-
-def _flatten(arrays: Sequence[np.ndarray]) -> _Flat:
-    return np.concatenate(arrays, axis=None).astype(np.int64), list(map(len, arrays))
-
-
-def _check_range(flat: _Flat, step: int, names: Any, limit: int, kind: str, option: str) -> None:
-    """Refuse values outside 0 to `limit` - 1. A clip has `step` of them for each of its steps."""
-    unsigned = flat[0].view(np.uint64)  # which makes a negative value too large
-    if unsigned.max(initial=0) >= limit:
-        bad = int(np.argmax(unsigned >= limit))
-        name = names[np.searchsorted(np.cumsum(flat[1]), bad // step, "right")]
-        raise DataError(
-            f"Id {name!r} has {kind} {flat[0][bad]}, not 0 to {limit - 1}. Set {option}."
-        )

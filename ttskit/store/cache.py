@@ -19,6 +19,7 @@ _OTHERS = {
     "measures.sqlite": "values from measure, audit, transcribe and evaluate",
     "hashes.sqlite": "hashes of audio files",
     f"datasets/{_HEX * 16}": "Hugging Face datasets, as Parquet",
+    f"downloads/{_HEX * 16}": "stores that were opened by URL",
     f"heard/{_HEX * 2}": "transcripts that ttskit 0.2 cached, which are no longer used",
 }
 
@@ -31,18 +32,24 @@ def cached_folders() -> list[Path]:
 def describe_cache() -> str:
     """Return a line for each thing in the cache, and its total size. Shared files count once."""
     lines, sizes = [], dict[tuple[int, int], int]()
-    entries = [([folder], "an unfinished store") for folder in cached_folders()]
+    entries = [([folder], "") for folder in cached_folders()]
     entries += [(sorted(cache_folder().glob(pattern)), what) for pattern, what in _OTHERS.items()]
     for paths, what in entries:
         inside = (each for path in paths for each in (path, *path.rglob("[!.]*")))
         if files := [path.stat() for path in inside if path.is_file()]:
             sizes |= {(status.st_dev, status.st_ino): status.st_size for status in files}
-            with contextlib.suppress(DataError):
-                store = open_store(paths[0])
-                what = f"{store!r} {' '.join(store.recipe['extractors'])}, from {store[0]['audio']}"
+            what = what or _describe_store(paths[0])
             name = Path(os.path.commonpath(paths)).relative_to(cache_folder())
             lines.append(f"{name}  {sum(each.st_size for each in files) / 1e6:,.1f} MB  {what}")
     return "\n".join([*lines, f"{cache_folder()} holds {sum(sizes.values()) / 1e6:,.1f} MB"])
+
+
+def _describe_store(folder: Path) -> str:
+    try:
+        store = open_store(folder)
+    except DataError:
+        return "an unfinished store"
+    return f"{store!r} {' '.join(store.recipe['extractors'])}, from {store[0]['audio']}"
 
 
 def clear_cache() -> list[Path]:

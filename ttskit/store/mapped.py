@@ -48,6 +48,7 @@ class MappedStore:
         self.files: dict[Path, pa.Buffer] = {}
         self.shards: list[memoryview] = []
         self.pool = BufferPool()
+        self.pretrained: Any = None  # the tokenizer that `prepare` was given; no file holds it
         indexes: list[pa.RecordBatch] = []
         numbers = []
         for folder in folders:

@@ -25,6 +25,7 @@ from ttskit.store.rows import Job
 from ttskit.store.store import Store, open_store
 from ttskit.store.updating import update
 from ttskit.text import Tokenizer, tokenizer
+from ttskit.text.pretrained import is_pretrained
 
 _RESERVED = {*STANDARD_FIELDS, *STRINGS, *TIMES, "speaker_id", "language_id"}
 
@@ -131,6 +132,7 @@ def prepare(
             raise ValueError("speakers= takes a list of different names, in the order of the ids.")
     job = Job(corpus, extractors, table, timings, errors == "skip", workers, executor)
     store = update(job, fixed, model, like_folders, out, overwrite)
+    store._mapped.pretrained = text if is_pretrained(text) else None
     if store.skipped:
         warnings.warn(
             f"Left out {len(store.skipped):,} of {len(corpus):,} rows, which store.skipped lists. "

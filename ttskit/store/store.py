@@ -20,6 +20,7 @@ from ttskit.errors import DataError, require
 from ttskit.fields import PITCH_FIELDS, HasSource, Item, frame_field
 from ttskit.files import StrPath, local_path
 from ttskit.items import find_pad_values
+from ttskit.store.downloading import download
 from ttskit.store.mapped import MappedStore, Selection
 from ttskit.store.recipe import Recipe, differences, merge
 from ttskit.store.shards import is_intact
@@ -132,7 +133,7 @@ class Store(Selectable, HasSource):
     def tokenizer(self) -> text.Tokenizer | None:
         """The tokenizer behind `tokens`, or None if the recipe names none."""
         recipe = self.recipe
-        return text.tokenizer(recipe) if recipe.get("text") else None
+        return text.tokenizer(recipe, g2p=self._mapped.pretrained) if recipe.get("text") else None
 
     @property
     def skipped(self) -> list[str]:
@@ -263,6 +264,8 @@ def has_fingerprint(data: Any, saved: str) -> bool:
 def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
     """Open a store's folder, or several as one store, in the order given.
 
+    A URL that fsspec reads, such as `s3://bucket/store`, is first copied into the cache.
+
     >>> import ttskit as tk
     >>> _ = tk.write_store("may", [{"tokens": [1]}]), tk.write_store("june", [{"tokens": [2]}])
     >>> len(open_store(["may", "june"]))
@@ -271,7 +274,8 @@ def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
         raise ValueError("open_store takes one or more folders, such as each store's .path.")
-    mapped = MappedStore([local_path(path).resolve() for path in given])
+    folders = [download(str(x)) if "://" in str(x) else local_path(x).resolve() for x in given]
+    mapped = MappedStore(folders)
     joined = {key: mapped.manifests[0][key] for key in ("recipe", "pad_values")}
     for folder, manifest in zip(mapped.folders[1:], mapped.manifests[1:]):
         found = [line for key in joined for line in differences(joined[key], manifest[key])]
