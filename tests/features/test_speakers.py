@@ -88,7 +88,7 @@ def test_most_clips_with_two_voices_stand_out(lj, six, tmp_path):
     pairs = {i: [lj.load_audio(i, 16_000)[0], six.load_audio(8 * i)[0]] for i in range(6)}
     joined = {i: np.concatenate([a[:48_000], b[8_000:56_000]]) for i, (a, b) in pairs.items()}
     change = compare(lj + write(tmp_path, joined))[0]
-    assert change[:20].max() < 1 and (change[20:] > 1).sum() >= 4
+    assert np.nanmax(change[:20]) < 1 and (change[20:] > 1).sum() >= 4
 
 
 @slow

@@ -119,7 +119,10 @@ def _find_voices(talk: _Talk, speakers: int | None) -> np.ndarray:
     if speakers is None:
         numbers[(totals < _LEAST) & (numbers > 0)] = -1
     voices = numbers[groups]
-    for own in talk.recordings if voices.max() > 0 else ():
+    if voices.max() == 0:  # where one person reads, an odd word or two are likely to be theirs
+        runs = np.cumsum(np.diff(voices, prepend=voices[0]) != 0)
+        return np.where(np.bincount(runs, talk.weights)[runs] < 2.5, 0, voices)
+    for own in talk.recordings:
         voices[own][talk.only(own).find_mixed(groups[own])] = -1
     return voices
 
