@@ -53,6 +53,7 @@ def test_subtitles_in_several_languages_need_a_choice(tmp_path):
         ("— Да, — сказал он (тихо).", "— Да, — сказал он (тихо)."),
         ("Das ist:\nChapter 1: The Boy", "Das ist: Chapter 1: The Boy"),
         ("港口静静地躺在\n灰色天空下。\n\n他说：“好。”", "港口静静地躺在灰色天空下。他说：“好。”"),
+        ("他说：“好。”\n他说：“不。”", "他说：“好。”他说：“不。”"),
     ],
 )
 def test_a_script_loses_only_its_markup(script, spoken):

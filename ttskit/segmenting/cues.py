@@ -11,9 +11,7 @@ from ttskit.audio.pauses import Sounds
 from ttskit.segmenting.cutting import Piece, break_after, gain_after
 from ttskit.segmenting.markup import UNCLEAR
 from ttskit.segmenting.scripts import Line, Script
-from ttskit.text.spelling import letters
-
-NO_SUBTITLE = "no subtitle", "no cue covers this sound."
+from ttskit.text.spelling import letters, spell
 
 
 class _Cue(NamedTuple):
@@ -31,32 +29,51 @@ def mark_pieces(script: Script, pieces: Sequence[Piece]) -> None:
     text = "".join(piece.text for piece in pieces)
     counts = Counter(line.speaker for line in lines if line.turn)
     names = {name for name in counts if text.count(f"{name}:") <= counts[name] / 2}
-    shared = _find_overlaps(lines)
+    named = [(n, line) for n, line in enumerate(lines) if line.speaker and line.chance == 1]
+    at_once = set()  # the lines that are shown while another person's cue still is
+    for (m, a), (n, b) in pairwise(named):
+        if a.speaker != b.speaker and a.start < b.start < a.end - 0.3:
+            at_once |= {m, n}
     last = 0
     for piece in pieces:
-        held = [n for n in np.unique(script.line_of[piece.words]) if lines[n].chance > 0.5]
-        if not held:
+        if piece.fault and piece.fault[0] == "not in script" and script.timed:
+            piece.fault = "no subtitle", "the subtitles do not have these words."
+        if not (held := script.line_of[piece.words].tolist()):
             continue
         piece.turn, last = bool(turns[held[0]] != last), turns[held[-1]]
         piece.speaker = lines[held[0]].speaker if lines[held[0]].speaker in names else ""
-        if turns[held[0]] != last or shared.intersection(held):
+        if turns[held[0]] != last or at_once.intersection(held):
             piece.fault = piece.fault or ("two speakers", "the text gives it to two people.")
         elif UNCLEAR in piece.text:
             piece.fault = "doubtful text", "a word is censored, or marked as inaudible."
 
 
-def _find_overlaps(lines: Sequence[Line]) -> set[int]:
-    """Return the numbers of the lines that are shown while another person's still is."""
-    found: set[int] = set()
-    open_: list[int] = []
-    for n, line in enumerate(lines):
-        if line.speaker:
-            open_ = [m for m in open_ if lines[m].end > line.start + 0.3]
-            for m in open_:
-                if lines[m].speaker != line.speaker and lines[m][1:3] != line[1:3]:
-                    found |= {m, n}
-            open_.append(n)
-    return found
+def is_out_of_step(sounds: Sounds, script: Script) -> bool:
+    """Tell whether cues that are too few for the aligner are plainly at the wrong times.
+
+    A cue should last as long as its letters take, and a phrase should end in a pause. The cues as
+    they are compete with the same cues up to 6 s away, and with each text in its neighbour's cue.
+    """
+    cues = [cue for cue in _list_cues(sounds, script) if letters(cue.text)]
+    if len(cues) < 3 or not len(sounds.onsets):
+        return False
+    times, shifts = np.array([cue[:2] for cue in cues]), np.arange(-60, 61) / 10
+    times[:-1, 1] = np.minimum(times[:-1, 1], times[1:, 0])
+    passed = np.append(0, (sounds.offsets - sounds.onsets).cumsum())  # a clock that stops in pauses
+    clock = np.stack([sounds.onsets, sounds.offsets], axis=1).ravel(), passed.repeat(2)[1:-1]
+    said = np.interp(times + shifts[:, None, None], *clock)  # (shifts, cues, 2)
+    after = passed.searchsorted(said).clip(1, len(passed) - 1)
+    from_pause = np.minimum(said - passed[after - 1], passed[after] - said).clip(0, 0.5)
+    ends = np.array([break_after(cue.text.strip()) > 0 for cue in cues])
+    costs = 4 * (from_pause[..., 0] @ np.roll(ends, 1) + from_pause[..., 1] @ ends)
+
+    sizes = np.array([len(spell(cue.text, script.language)) for cue in cues])
+    sizes = np.array([np.roll(sizes, slip) for slip in (0, 1, -1)])[:, None]
+    seconds = said[..., 1] - said[..., 0] + 0.01
+    errors = (sizes[0].sum() * seconds / seconds.sum(1, keepdims=True) - sizes) / (3 + 0.15 * sizes)
+    costs = costs + 2 * np.log1p(errors**2 / 3).sum(axis=2)  # (slips, shifts), by Student's t
+    own = costs[0, abs(shifts) <= 0.5].min()
+    return bool(own > min(costs.min() + 6, 1.5 * len(cues) + 5))
 
 
 def place_cues(sounds: Sounds, script: Script) -> tuple[list[Piece], list[Line]]:
@@ -86,7 +103,7 @@ def place_cues(sounds: Sounds, script: Script) -> tuple[list[Piece], list[Line]]
         before = pieces[-1].text.strip() if pieces else ""
         piece.gain = gain_after(before or ".", sounds.pause_before(first))
         if not inside:
-            piece.fault = NO_SUBTITLE
+            piece.fault = "no subtitle", "no cue covers this sound."
         elif len(inside) < b - a:
             piece.fault = "no pause", "a cue's edge is not near a pause. Correct its times."
         else:
@@ -108,7 +125,7 @@ def _list_cues(sounds: Sounds, script: Script) -> Iterator[_Cue]:
 
     for (start, end), run in groupby(range(len(lines)), lambda n: (lines[n].start, lines[n].end)):
         numbers = list(run)
-        if not letters(text_of(numbers)) and lines[numbers[0]].text != "\n":  # no empty label
+        if not letters(text_of(numbers)) and lines[numbers[0]].text:  # but an empty label stays
             continue
         turns = np.split(numbers, [k for k, n in enumerate(numbers) if k and lines[n].turn])
         # The turns are divided where the voice changes, or else at the only pauses.
@@ -118,7 +135,7 @@ def _list_cues(sounds: Sounds, script: Script) -> Iterator[_Cue]:
         if len(cuts) != len(turns) - 1:
             turns, cuts = [numbers], cuts[:0]
         for turn, span in zip(turns, pairwise([start, *sounds.starts[cuts], end])):
-            yield _Cue(*span, text_of(turn), turn)
+            yield _Cue(*span, text_of(turn) or " ", turn)
 
 
 def _snap(

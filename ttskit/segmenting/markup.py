@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from ttskit.segmenting.scripts import Line
 from ttskit.text.spelling import UNSPACED, letters
 
-HARDLY, PERHAPS, PROBABLY = 0.02, 0.3, 0.7  # the chances that a part is spoken
+HARDLY, PERHAPS, PROBABLY = 0.001, 0.3, 0.7  # the chances that a part is spoken
 UNCLEAR = "[unclear]"  # stands for speech that the text does not spell out
 
 _WIDE = f"[{UNSPACED}\u3001-\u303f\uff01-\uff60]"  # with Chinese and Japanese punctuation
@@ -33,7 +33,7 @@ _LINE = re.compile(
         [\[(]?(?P<numbered>(?i:speaker)[ _]?\d+)(?:[\])]:?|[ ]?:)[ ]*
       | (?P<name>\[[^\]]+\]|[^\W\d][^:：,;!?，。"“(\[\n]{0,30}?)
         (?:[ ]?[(\[][^)\]]*[)\]])?                 # MAN (on the phone):
-        [ ]?(?::(?!\S)|：)(?![ ]*["“„«「『])[ ]*    # neither 50:50, nor Ann said: "No."
+        [ ]?(?::(?!\S)|：)[ ]*                   # but not 50:50
     )?(?P<rest>.*\n?)""",
     re.VERBOSE,
 )
@@ -52,7 +52,7 @@ def parse_script(text: str) -> list[Line]:
     """Return a script's lines, without the marks of its layout.
 
     >>> [(line.text, line.chance) for line in parse_script("f01|A *red* sky.[1] [Music]")]
-    [('A red sky.', 1.0), (' [Music]', 0.02)]
+    [('A red sky.', 1.0), (' [Music]', 0.001)]
     """
     text = _ROW.sub(lambda row: max(row[1].split("|")[::-1], key=len).strip(), text)
     blocks = []
@@ -107,7 +107,8 @@ def _judge_label(row: re.Match[str], count: int) -> float:
     name, words = row["name"] or "", (row["name"] or "").split()
     if row["numbered"] or name.startswith("["):
         return HARDLY
-    if not 0 < len(words) <= 3 or words[0].islower() or words[-1].islower():
+    quotes = row["rest"].startswith(("“", "「", "『")) and name == name.lower()  # 他说：“好。”
+    if not 0 < len(words) <= 3 or words[0].islower() or words[-1].islower() or quotes:
         return 1.0
     in_capitals = name.isupper() and len(letters(name)) > 2  # "JOSÉ: ", but not "OK: "
     if count > 1 or (in_capitals and not row["rest"].isupper()):
@@ -122,14 +123,15 @@ def _split_brackets(text: str) -> Iterator[tuple[str, float]]:
     for before, bracket in zip(parts[::2], parts[1::2]):
         yield before, 1.0
         inside = bracket.strip()[1:-1].strip()
-        if bracket.strip() == UNCLEAR:
-            yield bracket, 1.0
-        elif letters(inside):
-            is_long = len(re.findall(rf"[{UNSPACED}]{{1,2}}|\S+", inside)) > 3
-            if inside[-1] in ".!?。" or (is_long and not inside.isupper()):  # a whole clause
-                yield bracket, PROBABLY
-            elif _NOISE.search(inside) or bracket[-1] in "]】":
-                yield bracket, HARDLY
-            else:  # "the agency (NASA)", or "Come in. (door opens)"
-                yield bracket, PROBABLY if before[-1:].isalnum() else PERHAPS
+        if not letters(inside):
+            continue
+        is_long = len(re.findall(rf"[{UNSPACED}]{{1,2}}|\S+", inside)) > 3 and not inside.isupper()
+        if _NOISE.search(inside):
+            yield bracket, PERHAPS if is_long else HARDLY
+        elif is_long or inside[-1] in ".!?。" or UNCLEAR in bracket:
+            yield bracket, 1.0  # if it is not read, the aligner leaves it out like any other line
+        elif bracket[-1] in "]】":
+            yield bracket, HARDLY
+        else:  # "the agency (NASA)", or "Come in. (door opens)"
+            yield bracket, PROBABLY if before[-1:].isalnum() else PERHAPS
     yield parts[-1], 1.0

@@ -11,7 +11,7 @@ from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.segmenting.aligning import Placement, Reading, align
-from ttskit.segmenting.cues import mark_pieces, place_cues
+from ttskit.segmenting.cues import is_out_of_step, mark_pieces, place_cues
 from ttskit.segmenting.cutting import Piece, cut_in_pauses, group
 from ttskit.segmenting.matching import judge, match, measure_room
 from ttskit.segmenting.scripts import Line, Script
@@ -53,6 +53,11 @@ def place(
             each.pieces, each.unread = place_cues(each.sounds, script)
             _judge(each, each.pieces, recognize)
             _check_share(each, script)
+            if not recognize and is_out_of_step(each.sounds, script):
+                raise DataError(
+                    f"The times in {each.name} do not fit {each.source}, which has too little "
+                    f"speech to move them. Check the pair, correct the times, or {_USE_ASR}."
+                )
         elif script:
             if placement.fits:
                 each.pieces = _confirm(each, script, placement.pieces, recognize)
@@ -74,9 +79,7 @@ def place(
 
 def _can_align(script: Script) -> bool:
     """Tell whether there are words, and no empty label, which asks for its times to be kept."""
-    return bool(script.words) and not any(
-        line.start >= 0 and line.text == "\n" for line in script.lines
-    )
+    return bool(script.words) and all(line.text for line in script.lines)
 
 
 def _give_up(each: Recording, placement: Placement, fitting: set[Script], longest: float) -> None:

@@ -51,7 +51,8 @@ def parse_cues(text: str, path: Path) -> list[Line] | None:
     # A point label has no end, and lasts until the next.
     limits = [cue.start for cue in cues[1:]] + [1e9]
     cues = [c if c.end > c.start else c._replace(end=limit) for c, limit in zip(cues, limits)]
-    return split_markup(cues)
+    empty = [cue for cue in cues if not cue.text]  # labels that only say where to cut
+    return sorted(split_markup(cues) + empty, key=lambda cue: cue.start)
 
 
 def _make_cue(text: str, times: re.Match[str], path: Path, line: int) -> Line:
@@ -65,7 +66,8 @@ def _parse_labels(rows: list[str], path: Path) -> list[Line]:
     cues = []
     for number, row in enumerate(rows, 1):
         if label := _LABEL.match(row):
-            cues.append(_make_cue((label[3] or "").strip() + "\n", label, path, number))
+            text = (label[3] or "").strip()
+            cues.append(_make_cue(text and text + "\n", label, path, number))
         elif row.strip() and not row.startswith("\\"):  # which gives a label's frequencies
             raise DataError(f"{path}, line {number}: not a label. Write start<tab>end<tab>text.")
     return cues
