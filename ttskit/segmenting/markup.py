@@ -14,7 +14,7 @@ HARDLY, PERHAPS, PROBABLY = 0.001, 0.3, 0.7  # the chances that a part is spoken
 UNCLEAR = "[unclear]"  # stands for speech that the text does not spell out
 
 _WIDE = f"[{UNSPACED}\u3001-\u303f\uff01-\uff60]"  # with Chinese and Japanese punctuation
-_WRAP = re.compile(rf"(?<={_WIDE})\s*\n\s*(?={_WIDE})")
+_WRAP = re.compile(rf"(?:(?<={_WIDE})|(?<={_WIDE}[”’]))\s*\n\s*(?=[“‘]?{_WIDE})")
 _ROW = re.compile(r"^[^\s|]*\d[^\s|]* ?\|(.*)", re.MULTILINE)  # "f001|text", as in a manifest
 _LAYOUT = re.compile(  # footnote marks, times, rules, and Markdown's headings and emphasis
     r"\[\^?\d[\d:.]*\]|(?<=[^\w\s])[⁰¹²³⁴-⁹]+|^[^\w\n]+$|^#+ |```\w*|\*+|\b_+|_+\b", re.MULTILINE
