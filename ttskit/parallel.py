@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 Device = torch.device | str | int
+bar_file: ContextVar[Any] = ContextVar("bar_file", default=None)  # for a widget that shows progress
 
 
 def count_cores() -> int:
@@ -85,7 +87,7 @@ def progress(label: str, total: int | None) -> Any:
     """Return a tqdm bar, for `with`, that shows in a terminal or a notebook but not in logs."""
     shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
     notebook = hasattr(shell, "kernel")
-    if total == 0 or not (notebook or (sys.stderr and sys.stderr.isatty())):
+    if total == 0 or not (bar_file.get() or notebook or (sys.stderr and sys.stderr.isatty())):
         # A training job must run without tqdm.
         return nullcontext(SimpleNamespace(update=lambda count=1: None))
     from tqdm import tqdm
@@ -94,4 +96,5 @@ def progress(label: str, total: int | None) -> Any:
         monitor_interval = 0  # tqdm's monitor thread would outlive the bar
 
     # Text, since a widget would reopen broken. Jupyter shows the standard error in red.
-    return Bar(desc=label, total=total, leave=False, file=sys.stdout if notebook else sys.stderr)
+    file = bar_file.get() or (sys.stdout if notebook else sys.stderr)
+    return Bar(desc=label, total=total, leave=False, file=file)

@@ -1,7 +1,7 @@
 """`ttskit lab`, the explorer and a slider, in real JupyterLab in Chromium.
 
 The tests share one server, browser tab and kernel. Each works in a folder of its own. The last one
-shuts the kernel down.
+reloads the page.
 """
 
 import json
@@ -149,6 +149,26 @@ class Lab:
         }"""
         return np.array(self.page.evaluate(script, self.audio()).split(), float)
 
+    def in_view(self, selector):
+        """Check that a part can be seen with the top of the explorer, on a laptop's screen."""
+        box = self.root.locator(selector).bounding_box()
+        assert box["y"] + box["height"] - self.root.bounding_box()["y"] < 450
+
+    def spot(self, across, up):
+        """Return the place on the page that lies these shares of the way along the map's axes."""
+        plot = self.root.locator(".tk-plot")
+        plot.scroll_into_view_if_needed()
+        x, y, width, height = map(plot.bounding_box().get, ("x", "y", "width", "height"))
+        return x + 28 + across * (width - 56), y + height - 28 - up * (height - 56)
+
+    def lasso(self, *corners):
+        first, *others = (self.spot(*corner) for corner in corners)
+        self.page.mouse.move(*first)
+        self.page.mouse.down()
+        for spot in others:
+            self.page.mouse.move(*spot, steps=3)
+        self.page.mouse.up()
+
     def decisions(self):
         self.settle()
         return tk.Review(self.folder / "review.json").decisions
@@ -162,6 +182,10 @@ def open_lab(folder):
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, folder / "test.ipynb")
     home, token = folder / "jupyter", secrets.token_hex(16)
+    # JupyterLab's question about news would cover a corner of the page.
+    settings = home / "lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}', "utf-8")
     folders = {f"JUPYTER_{name}_DIR": str(home) for name in ("CONFIG", "DATA", "RUNTIME")}
     env = child_env(JUPYTER_TOKEN=token, TQDM_DISABLE="", **folders)
     script = "import sys, pathlib, ttskit.display.lab as l; l.launch(pathlib.Path(), sys.argv[1:])"
@@ -176,7 +200,7 @@ def open_lab(folder):
         assert running["hostname"] == "127.0.0.1" and (folder / "README.md").exists()
         with playwright.sync_playwright() as driver:
             browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
-            page = browser.new_page(viewport={"width": 1300, "height": 1000})
+            page = browser.new_page(viewport={"width": 1366, "height": 768})
             page.set_default_timeout(PATIENCE * 1000)
             playwright.expect.set_options(timeout=PATIENCE * 1000)
             page.goto(f"http://127.0.0.1:{running['port']}/lab/tree/test.ipynb?token={token}")
@@ -267,8 +291,9 @@ def test_twenty_clips_are_reviewed_by_keyboard_alone(lab):
         lab.shows(str(i))
         lab.plays(1 + i % 2)  # with no key but the verdict on the clip before
         expected[str(i)] = {"verdict": "keep" if i % 3 else "reject"}
-        if i == 7:
-            lab.press("e")
+        if i == 8:
+            lab.press("Escape")  # the other clips without a text are only judged
+        if i == 7:  # it has no text, so it needs no E
             lab.page.keyboard.type("Six ducks, a fox.")  # nearly every letter is also a key
             lab.press("Enter")
             expected["7"]["text"] = "Six ducks, a fox."
@@ -359,6 +384,104 @@ def test_a_box_that_is_untouched_or_cleared_saves_no_text(lab):
     expect(lab.box).to_have_value("From a script.")
 
 
+def test_the_box_keeps_the_keys_while_the_clip_is_replayed(lab):
+    lab.explore()
+    lab.root.locator("[role=option]").nth(3).click()
+    lab.plays(1.5)
+    lab.press("e", "Control+a", *"Six ")
+    lab.root.locator(".tk-stage canvas").click()
+    lab.press(*"ducks ")
+    lab.button("Play").click()
+    lab.press(*"faced ")
+    lab.heading.click()
+    lab.press(*"a fox", "Control+Enter")
+    lab.plays(1.5)
+    lab.press(".", "Enter", "k")
+    assert lab.decisions() == {"d": {"text": "Six ducks faced a fox.", "verdict": "keep"}}
+
+
+def test_an_input_method_types_and_one_letter_changes_alone(lab):
+    french = "Quoi\u202f?  Un\u00a0café\u3000noir"
+    lab.explore(f"tk.read_corpus('.').with_columns(text=['', '', {french!r}, 'D.'])")
+    tools = lab.page.context.new_cdp_session(lab.page)
+
+    def compose(text, key):
+        event = {"key": "Process", "code": key, "windowsVirtualKeyCode": 229}
+        tools.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", **event})
+        tools.send(
+            "Input.imeSetComposition", {"text": text, "selectionStart": 1, "selectionEnd": 1}
+        )
+
+    lab.heading.click()
+    compose("k", "KeyK")
+    compose("か", "KeyA")
+    compose("蚊", "Space")
+    event = {"key": "Enter", "code": "Enter", "windowsVirtualKeyCode": 229}
+    tools.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", **event})  # it picks the word
+    tools.send("Input.insertText", {"text": "蚊"})
+    expect(lab.box).to_be_focused()
+    compose("だ", "KeyA")
+    lab.button("Keep").click()  # in mid-word, which must not spill into the next clip
+    expect(lab.box).to_have_value("")
+    lab.press("ArrowDown", "e", "Control+End", "s", "Enter")
+    expected = {"a": {"text": "蚊だ", "verdict": "keep"}, "c": {"text": french + "s"}}
+    assert lab.decisions() == expected
+    lab.press("e", "Control+a", "Delete", "Enter")
+    expect(lab.box).to_have_value(french + "s")
+    assert lab.decisions() == expected
+
+
+def test_no_clip_is_passed_over_and_no_press_is_lost(lab):
+    lab.explore(many(300))
+    lab.root.focus()
+    with lab.slow():
+        lab.press(*["PageDown"] * 7)
+    lab.shows("175")
+    lab.press("x")
+    lab.search("seconds<1.5")
+    lab.shows("0")
+    lab.press("u")
+    lab.shows("175")
+    lab.press("k")
+    lab.shows("0")
+    lab.search("299")
+    lab.shows("299")
+    lab.press("x", "x", "u")
+    assert lab.decisions() == {"175": {"verdict": "keep"}}
+
+
+def test_a_lasso_decides_on_many_of_100_000_clips_with_one_undo(lab):
+    grid = ".with_columns(x=np.arange(100_000) % 500, y=np.arange(100_000) // 500, speaker='ann')"
+    lab.explore(many(100_000) + ".with_columns(seconds=1.0)" + grid)
+    lab.button("Map").click()
+    lab.choose("Across", "x")
+    lab.choose("Up", "y")
+    lab.settle()
+    lab.page.mouse.click(*lab.spot(1.005, 1.005))  # just beyond the last clip's corner
+    lab.shows("99999")
+    lab.plays(2)
+
+    lab.lasso((-0.03, -0.03), (0.2, -0.03), (0.2, 0.5), (-0.03, 0.5))
+    expect(lab.root.locator(".tk-map [role=status]")).to_contain_text("selected")
+    lab.root.get_by_label("Speaker's name").fill("Zoë")
+    lab.press("Enter")
+    named = lab.decisions()
+    x, y = np.array([(int(id) % 500, int(id) // 500) for id in named]).T
+    assert (x.min(), y.min()) == (0, 0) and abs(x.max() - 99) <= 2 and abs(y.max() - 99) <= 1
+    assert len(named) == (x.max() + 1) * (y.max() + 1) and named["0"] == {"speaker": "Zoë"}
+    colour = """canvas => [...canvas.getContext("2d").getImageData(40, 280, 1, 1).data]"""
+    orange = pytest.approx([230, 159, 0, 255], abs=5)
+    assert lab.root.locator(".tk-plot canvas").first.evaluate(colour) == orange
+
+    lab.root.get_by_role("button", name=f"Zoë {len(named):,}").click()
+    lab.button("Reject these").click()
+    expect(lab.root.locator(".tk-status")).to_contain_text(f"{len(named):,} rejected")
+    lab.press("u")
+    assert lab.decisions() == named
+    lab.choose("Speaker", "Zoë")
+    expect(lab.root.locator(".tk-status")).to_contain_text(f"of {len(named):,}")
+
+
 def test_a_decision_that_is_not_saved_says_so(lab, tmp_path):
     lab.explore()
     (tmp_path / "review.json").write_text("{", encoding="utf-8")
@@ -383,15 +506,23 @@ def test_a_report_lists_every_fault_and_plays_whatever_can_be_heard(lab, corpus,
     lab.press("ArrowDown")
     lab.plays(0.7)
     assert np.abs(lab.heard()).max() == pytest.approx(0.5, abs=0.01)
-    lab.press("ArrowDown", "e", "Control+a", *"Hm", "Enter")
+    lab.in_view(".tk-notes")
+    lab.press("ArrowDown", "k")
+    expect(lab.root.locator(".tk-problem")).to_contain_text("cannot be kept: missing audio")
+    lab.in_view(".tk-problem")
+    lab.press("ArrowUp", "e", "Control+a", *"Hm", "Enter")
     expect(lab.root.locator(".tk-notes")).to_contain_text("error, missing audio")
     assert lab.decisions() == {"c": {"text": "Hm"}}
     lab.python("assert list(explorer.reviewed()['id']) == ['d']")  # its audio is still missing
 
-    for kind, line in {"repeated id": "d|Said again.", "malformed row": "no pipe here"}.items():
-        lab.choose("Show", kind)
-        expect(lab.box).to_have_value(line)
-        lab.button("Reject").click()  # which must not fall on the healthy `d`
+    lab.choose("Show", "repeated id")
+    lab.lists("d", "metadata.csv, line 5")
+    lab.press("ArrowDown")
+    expect(lab.box).to_have_value("d|Said again.")
+    lab.plays(1.5)
+    lab.button("Reject").click()  # which must not fall on the healthy `d`
+    lab.choose("Show", "malformed row")
+    expect(lab.box).to_have_value("no pipe here")
     lab.choose("Show", "unlisted audio")
     lab.plays(0.9)
     assert lab.decisions() == {"c": {"text": "Hm"}}
@@ -405,7 +536,7 @@ def test_a_sort_shows_its_progress_and_puts_a_missing_file_last(lab, corpus):
     (lab.folder / "gate").touch()
     try:
         lab.choose("Sort", "seconds")
-        expect(lab.root).to_contain_text("Reading lengths: 0 of 4")
+        expect(lab.root).to_contain_text(re.compile("Reading lengths.*/4"))
     finally:
         (lab.folder / "gate").unlink()
         lab.python("audio.read_header = plain")
@@ -432,10 +563,32 @@ def test_a_store_plays_without_its_sources_and_its_phones_are_legible(lab, data,
     lab.plays(soundfile.info(clip[0]["audio"]).duration)
 
 
+def test_letters_and_long_names_are_legible(lab):
+    text, reader = (
+        "we all ran over the little hill and down to the mill " * 3,
+        "reader_of_part_" * 2,
+    )
+    lab.explore(
+        f"tk.prepare(tk.read_corpus('.')[2:].with_columns(text={text.strip()!r}, "
+        f"speaker=['{reader}1', '{reader}2'], durations=[[1] * 157 + [15], [0] * 157 + [129]]), "
+        "text='characters', durations='durations')"
+    )
+    labels = lab.root.locator(".tk-symbols span")
+    expect(labels).to_have_text(text.split())
+    speakers = lab.root.locator("[aria-label=Speaker] option").all_text_contents()
+    assert [label[-2:] for label in speakers[1:]] == ["_1", "_2"]
+    lab.root.focus()
+    lab.press(*"+++")
+    expect(labels.first).to_have_text("w")
+
+
 def test_arabic_runs_from_the_right_and_a_hash_leaves_room_for_the_text(lab, data):
     lab.explore("tk.read_corpus('.').with_columns(text='صباح الخير.')")
     for part in lab.box, lab.root.locator("[role=option] :nth-child(3)").first:
         expect(part).to_have_css("direction", "rtl")
+    lab.box.fill("Hello.")
+    lab.press("Enter")
+    expect(lab.root.locator(".tk-notes bdi")).to_have_css("direction", "rtl")
     lab.run(f"tk.read_corpus({str(data / 'common_voice/en')!r})")
     width = {
         name: lab.output.get_by_role("columnheader", name=name, exact=True).bounding_box()["width"]
@@ -448,6 +601,7 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 12 * 22050)
     soundfile.write(tmp_path / "talk.wav", noise, 22050)
     talk = "tk.Corpus({'id': ['p', 'q'], 'audio': 'talk.wav', 'start': [5, 8], 'end': [7, 9]})"
+    talk += ".with_columns(text='Hm.')"
     lab.explore(talk)
     stage, playhead = lab.root.locator(".tk-stage"), lab.root.locator(".tk-playhead")
     start, end = lab.root.locator(".tk-handle").all()
@@ -477,10 +631,20 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.press("+")
     assert middle(end) - middle(start) == pytest.approx(2 * (moved - 4.86) * second, abs=2)
 
+    lab.press("-", *"f" * 14)
+    expect(lab.root.locator(".tk-notes")).to_contain_text(f"Overlaps 'q' by {moved - 7.3:.2f} s")
+    width = lab.root.evaluate("root => root.querySelector('.tk-overlap').clientWidth")
+    assert width / (middle(end) - middle(start)) == pytest.approx(0.2 / 3.34, abs=0.01)
+    lab.press(*"u" * 14)
+    expect(lab.root.locator(".tk-notes")).to_be_hidden()
+    lab.settle()
+
     lab.page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
     lab.python(f"{SETUP}\nos.chdir({str(tmp_path)!r})")
     lab.button("Reject").click()  # in the old explorer, which no kernel answers
     expect(lab.root.locator(".tk-waiting")).to_contain_text("1 not saved")
+    lab.in_view(".tk-waiting")
+    expect(lab.root.locator("[role=option] :first-child").first).to_have_text("not saved")
     lab.explore(talk)
     expect(lab.heading).to_contain_text(f"4.860 to {moved:.3f} s")
     lab.button("Play").click()
@@ -489,27 +653,49 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.python(f"assert list(explorer.reviewed()['end']) == [{moved}, 9]")
 
 
+def test_the_audits_page_plays_in_jupyterlab(lab, corpus):
+    page = tk.audit(corpus[:1].with_columns(text="Gate 9.")).to_html()
+    lab.notebook.with_name("audit.html").write_text(page, encoding="utf-8")
+    lab.page.evaluate(
+        "jupyterapp.commands.execute('docmanager:open', {path: 'audit.html'}).then(() => {})"
+    )
+    viewer = lab.page.frame_locator(".jp-HTMLViewer iframe")
+    player = viewer.locator("audio").first
+    expect(viewer.locator("body")).to_contain_text("Gate 9.")
+    player.press("Space")
+    expect(player).to_have_js_property("ended", True)
+    assert viewer.locator("a").count() == 0
+    lab.page.evaluate(f"{NOTEBOOK}.close()")
+    lab.page.wait_for_function(f"{NOTEBOOK}?.sessionContext")
+
+
 REOPENED = """
 from ttskit.parallel import progress
 
 Explorer._draw = draw
 with progress("Counting", 3) as bar:
     bar.update(3)
-display(tk.explore(tk.demo_corpus()[:1]))
-tk.plots.interact(lambda n: tk.plots.lengths(np.arange(n)), n=ipywidgets.IntSlider(50))
+display(tk.explore(tk.read_corpus(".")))
+display(tk.plots.interact(lambda n: tk.plots.lengths(np.arange(n)), n=ipywidgets.IntSlider(50)))
+tk.explore(tk.Corpus({"text": ["No audio, and so no picture."]}))
 """
 
 
-def test_a_reopened_notebook_shows_still_pictures_and_no_dead_bar(lab):
+def test_a_reload_saves_what_was_typed_and_says_to_run_the_cell(lab):
     lab.run(REOPENED)
     controls = lab.output.locator(".tk-explorer, .widget-slider")
-    expect(controls).to_have_count(2)
+    advice = lab.output.get_by_text("Run All Cells to get them").filter(visible=True)
+    expect(controls).to_have_count(3)
     lab.page.evaluate("window.done")
     lab.page.evaluate(f"{NOTEBOOK}.context.save()")
-    expect(controls).to_have_count(2)  # saving leaves the live ones alone
-    lab.page.evaluate(f"{NOTEBOOK}.sessionContext.shutdown()")
+    expect(controls).to_have_count(3)  # saving leaves the live ones alone
+    expect(advice).to_have_count(0)
+    expect(lab.box.first).to_have_value("One fine day.")
+    lab.box.first.fill("Typed.")
 
     lab.page.reload()
     expect(lab.output.locator(".jp-RenderedImage img")).to_have_count(2)
+    expect(advice).to_have_count(3)
     expect(lab.output).not_to_contain_text(re.compile("widget|Counting"))
     assert b"widget-view" not in lab.notebook.read_bytes()
+    assert tk.Review(lab.folder / "review.json").decisions == {"a": {"text": "Typed."}}

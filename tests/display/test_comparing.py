@@ -75,4 +75,4 @@ def test_answers_on_other_audio_are_mentioned_and_a_still_is_left(voices, tmp_pa
     outputs = []
     monkeypatch.setattr("ttskit.display.outputs.display", lambda data, raw: outputs.append(data))
     test._ipython_display_()
-    assert "image/png" in outputs[0] and "run this cell" in outputs[1]["text/html"]
+    assert "image/png" in outputs[0] and "Run All Cells" in outputs[1]["text/html"]

@@ -13,6 +13,7 @@ import soundfile
 import ttskit as tk
 from tests.display.conftest import tone
 from ttskit import audio
+from ttskit.display import layout
 from ttskit.display.widgets import Explorer
 
 DRAW = Explorer._draw
@@ -99,7 +100,95 @@ def test_only_what_is_asked_for_is_read_or_sent(corpus, tmp_path, monkeypatch):
         browser.find(speaker="bo", sort="seconds")
     assert len(read) == 1000
     told = [reply["progress"] for reply in browser.replies if "progress" in reply]
-    assert told == ["Reading lengths: 0 of 1,000", "Reading lengths: 500 of 1,000"]
+    assert told[0].startswith("Reading lengths") and "0/1000" in told[0]
+
+
+def test_a_search_ignores_case_in_any_script_and_reads_thousands(corpus, tmp_path):
+    texts = ["İstanbul'da.", "ISPARTA, Straße.", "Quoi\u00a0?", "Οδός."]
+    browser = Browser(corpus.with_columns(text=texts, rate=[8000, 22050, 44100, 0.2]), tmp_path)
+    searches = {"İstanbul": "a", "istanbul": "a", "ısparta": "b", "STRASSE": "b", "quoi ?": "c"}
+    searches |= {"ΟΔΌΣ": "d", "rate>22,050": "c", "rate=22,050.0": "b", "rate<0,250": "d"}
+    for search, id in searches.items():
+        assert browser.find(search=search) == [id], search
+
+
+def test_a_repeated_id_is_heard_and_marked_on_its_twin(corpus, tmp_path):
+    rows = "id,audio,text\nx,wavs/a.wav,One.\nx,wavs/c.wav,Two.\ny,wavs/b.wav,Three.\n"
+    (tmp_path / "list.csv").write_text(rows, encoding="utf-8")
+    browser = Browser(tk.audit(tmp_path / "list.csv"), tmp_path)
+    assert browser.find(show="repeated id") == ["x", "list.csv, line 3"]
+    twin, repeat = browser.replies[-1]["entries"]
+    assert "list.csv, line 3 has this id too" in twin["notes"][-1]
+    heard = [browser.listen(entry["key"]) for entry in (twin, repeat)]
+    assert [len(media["samples"]) for media in heard] == [22050, 44100]
+    assert heard[1]["pixels"] and heard[1]["line"] == "x,wavs/c.wav,Two."
+
+
+def test_what_could_not_be_exported_cannot_be_kept(corpus, tmp_path):
+    Path(corpus[0]["audio"]).unlink()
+    browser = Browser(tk.audit(corpus.with_columns(text=["A.", "", "C.", "D."])), tmp_path)
+    keep = {"verdict": "keep"}
+    reply = browser.ask(key=0, change=keep)
+    assert "cannot be kept: missing audio" in reply["problem"] and not reply["undoable"]
+    assert "no letter or digit" in browser.ask(key=1, change={"text": "..."})["problem"]
+    reply = browser.ask(keys=[0, 1, 2], change=keep)
+    assert "'a' and 1 more clip cannot be kept" in reply["problem"] and reply["undoable"]
+    assert decided(browser) == {"a": {}, "b": {}, "c": keep, "d": {}}
+    browser.ask(key=1, change={"text": "B."})
+    assert "problem" not in browser.ask(key=1, change=keep)
+    assert len(browser.explorer.reviewed().export(tmp_path / "out")) == 3
+
+
+def test_one_undo_gives_each_of_many_clips_its_own_decision_back(corpus, tmp_path):
+    browser, path = Browser(corpus, tmp_path), tmp_path / "review.json"
+    browser.ask(key=0, change={"speaker": "cy"})
+    named = browser.ask(keys=[0, 1, 3], change={"speaker": "di"})["number"]
+    assert tk.Review(path).apply(corpus)["speaker"].tolist() == ["di", "di", "ann", "di"]
+    assert browser.find(speaker="di") == browser.find(show="named") == list("abd")
+    assert [name for name, _ in browser.front.menus["speaker"]] == ["ann", "di"]
+    browser.ask(undo=named)
+    assert tk.Review(path).decisions == {"a": {"speaker": "cy"}}
+
+
+def test_the_map_places_and_colours_the_listed_clips(corpus, tmp_path):
+    corpus = corpus.with_columns(take=[7, None, 9, 8], text=["Gate 9.", "B.", "C.", "Gate 8."])
+    browser = Browser(tk.audit(corpus), tmp_path)
+    browser.find(search="seconds<1.9", sort="seconds")
+    browser.ask(key=3, change={"verdict": "reject"})
+    reply = browser.ask(map={"colour": "decision", "axes": ["seconds", "take"]})
+    groups, keys, points = map(np.frombuffer, reply["_"], ("u1", "<i4", "<f4"))
+    assert keys.tolist() == [1, 0, 3] and groups.tolist() == [0, 0, 129]
+    np.testing.assert_array_equal(points, [0.5, np.nan, 1, 7, 1.5, 8])
+    assert reply["legend"] == [("no decision", 2), ("rejected", 1)]
+    reply = browser.ask(map={"colour": "speaker"})
+    assert [label for label, _ in reply["legend"]] == ["no speaker", "bo", "ann", "<i>$x^$</i>"]
+
+
+def nearest_labels(points, labels):
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    return labels[distances.argmin(axis=1)]
+
+
+@pytest.mark.slow
+def test_real_voices_lie_apart_on_the_map(data, tmp_path):
+    paths = sorted((data / "speakers").glob("*/*.flac"))
+    rows = {"audio": [*paths, tmp_path / "gone.wav"], "start": 0.0, "end": 2.0}
+    browser = Browser(tk.Corpus(rows), tmp_path)
+    browser.find()
+    points = np.frombuffer(browser.ask(map={"colour": "speaker", "axes": []})["_"][2], "<f4")
+    speakers = np.array([path.parent.name for path in paths])
+    assert len(paths) == 48 and np.isnan(points[-2:]).all()
+    assert np.mean(nearest_labels(points[:-2].reshape(-1, 2), speakers) == speakers) > 0.9
+
+
+def test_vectors_beyond_the_sample_join_their_own_group(monkeypatch):
+    monkeypatch.setattr(layout, "_SAMPLE", 120)
+    labels = np.arange(600) % 12  # twelve corners, which no flat projection keeps apart
+    vectors = 8 * np.eye(12)[labels] + np.random.default_rng(1).normal(size=(600, 12))
+    assert np.mean(nearest_labels(layout.flatten(vectors), labels) == labels) > 0.98
+    for few in vectors[:0], vectors[:1], vectors[[0, 0, 0]]:
+        assert np.isfinite(layout.flatten(few)).all()
 
 
 def test_each_view_keeps_its_list_until_its_next_query(corpus, tmp_path):
@@ -116,7 +205,7 @@ def test_undo_leaves_what_others_have_decided_since(corpus, tmp_path):
     judged = browser.ask(key=0, change={"verdict": "reject"})["number"]
     other.correct("a", "One.")
     assert "problem" not in browser.ask(key=0, undo=judged)
-    assert "changed this decision since" in browser.ask(key=0, undo=typed)["problem"]
+    assert "has since changed 1 decision" in browser.ask(key=0, undo=typed)["problem"]
     assert browser.explorer.review.decisions == {"a": {"text": "One."}}
 
 
@@ -131,7 +220,7 @@ def test_exploring_an_export_neither_cuts_it_again_nor_changes_the_original(corp
     assert decided(export) == {"a": {"text": "Won."}, "b": {}}
     assert export.find(show="withheld") == ["a"] and "withheld" in export.front.menus["show"]
     assert "not applied" in export.replies[-1]["entries"][0]["notes"][0]
-    assert export.replies[-1]["tally"] == "review.json: 0 kept, 0 rejected, 1 corrected"
+    assert export.replies[-1]["tally"] == "0 kept, 0 rejected, 1 corrected in review.json"
     export.ask(key=0, change={"start": 0.1, "end": 0.5, "text": None})
     assert decided(export)["a"] == {"start": 0.1, "end": 0.5}
     assert decided(browser)["a"] == cut | {"text": "Won."}
@@ -143,7 +232,7 @@ def test_a_clip_under_a_correction_of_an_earlier_cut_waits_for_a_decision(corpus
     Browser(whole, tmp_path).ask(key=0, change={"text": "A, bee."})
     browser = Browser(tk.Corpus(rows), tmp_path)
     assert browser.find(show="withheld") == ["c-0.000", "c-1.000"]
-    assert browser.replies[-1]["tally"].endswith("0 corrected")
+    assert browser.replies[-1]["tally"].endswith("0 corrected in review.json")
     browser.ask(key=0, change={"verdict": "keep"})
     kept = browser.ask(key=1, change={"verdict": "keep"})["number"]
     assert browser.find(show="withheld") == []

@@ -117,11 +117,40 @@ def test_a_failed_write_keeps_the_old_decisions(tmp_path, monkeypatch):
 
 def test_a_report_loses_its_errors_unless_they_are_overruled(tmp_path):
     corpus = tone_corpus(tmp_path, 4).with_columns(id=list("abcd"))
-    report = tk.audit(corpus.with_columns(text=["One.", "", "", ""]))
+    soundfile.write(corpus[3]["audio"], np.zeros(8000), 8000)  # "silent audio"
+    report = tk.audit(corpus.with_columns(text=["One.", "", "", "Four."]))
     review = Review(tmp_path / "review.json")
     review.correct("b", "Two.")
     review.keep("d")
     assert review.apply(report)["id"].tolist() == ["a", "b", "d"]
+
+
+def test_a_row_without_sound_or_words_cannot_be_kept(tmp_path):
+    corpus = tone_corpus(tmp_path, 4).with_columns(id=list("abcd"), text=["One.", "", "", ""])
+    Path(corpus[0]["audio"]).unlink()
+    keep = {"verdict": "keep"}
+    decisions = {"a": keep, "b": keep, "c": {"text": "..."}, "d": keep | {"text": "Four."}}
+    (tmp_path / "review.json").write_text(saved(decisions), encoding="utf-8")
+    review = Review(tmp_path / "review.json")
+    with pytest.warns(UserWarning, match="Left out 2 kept rows.*'a'"):
+        assert review.apply(tk.audit(corpus))["id"].tolist() == ["d"]
+    with pytest.raises(tk.DataError, match="no letter or digit"):
+        review.correct("b", "...")
+
+
+def test_a_speakers_name_is_stored_and_follows_a_new_cut(tmp_path):
+    soundfile.write(tmp_path / "talk.wav", np.arange(32_000, dtype=np.int16), 8000)
+    rows = {"audio": tmp_path / "talk.wav", "speaker": "who", "text": "Hm."}
+    corpus = tk.Corpus(rows | {"id": ["a", "b"], "start": [0, 2], "end": [2, 4]})
+    review = Review(tmp_path / "review.json")
+    review.name_speaker("a", "Zoë")
+    assert Review(review.path).apply(corpus)["speaker"].tolist() == ["Zoë", "who"]
+    anew = tk.Corpus(rows | {"start": [0, 1, 2.05], "end": [1, 2.05, 4]})
+    assert review.apply(anew)["speaker"].tolist() == ["Zoë", "Zoë", "who"]
+    assert repr(review).endswith("1 named>")
+    for name in " ", None, 7:
+        with pytest.raises(tk.DataError, match="not a decision"):
+            review.name_speaker("b", name)
 
 
 def test_a_correction_clears_only_errors_of_the_text(tmp_path):
@@ -224,6 +253,7 @@ def test_a_file_of_format_3_opens_and_finds_its_clips_under_other_ids(tmp_path):
         ("y", "Hm.", 2, 3),
         ("z", "By id.", 3, 4),
     ]
+    assert reviewed["speaker"].tolist() == ["", "", "Ann"]
 
 
 @pytest.mark.slow

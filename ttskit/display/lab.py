@@ -42,14 +42,17 @@ def copy_notebooks(folder: Path) -> None:
 
 
 def keep_stills(notebook: dict[str, Any]) -> None:
-    """Remove from a notebook's outputs the widgets that have a still picture.
+    """Remove from a notebook's outputs the widgets that have a still picture, or are the kit's.
 
     A widget dies with its kernel, and JupyterLab then shows an error in place of the picture.
     """
     for cell in notebook.get("cells", []):
         for output in cell.get("outputs", []):
-            if "image/png" in output.get("data", {}):
-                output["data"].pop(WIDGET_VIEW, None)
+            data = output.get("data", {})
+            if "image/png" in data or "".join(data.get("text/plain", "")).startswith(
+                "<interactive"
+            ):
+                data.pop(WIDGET_VIEW, None)
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str | None, list[str]]:

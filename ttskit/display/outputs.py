@@ -19,7 +19,8 @@ from ttskit.summaries import NO_MATH, literal, player_html
 # A saved notebook keeps no live widget. JupyterLab hides this line while there is one.
 _RUN_ME = (
     "<style>.jp-OutputArea:has(.jp-OutputArea-output > .jupyter-widgets) .tk-run {display: none}"
-    '</style><i class="tk-run">If no controls appear above, run this cell to get them.</i>'
+    '</style><i class="tk-run">If no controls appear above, choose Run → Run All Cells to get '
+    "them.</i>"
 )
 
 

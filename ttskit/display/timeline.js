@@ -1,5 +1,5 @@
 // A clip against time: its waveform, mel and symbols, a playhead, and the two ends of its cut.
-// All times are seconds into the recording. widgets.py serves this file and explorer.js as one.
+// All times are seconds into the recording. widgets.py joins the three scripts into one.
 
 const SHORTEST = 0.05; // seconds of a cut, and of the span on show
 const LANES = 5; // lines over which crowded symbols are spread
@@ -11,6 +11,17 @@ function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...children);
   return element;
+}
+
+/** Return round numbers between two values, each with its label, at least 70 pixels apart. */
+function ticksOf(from, to, pixels) {
+  const least = ((to - from) * 70) / pixels;
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = [1, 2, 5, 10].map((n) => n * power).find((each) => each >= least);
+  const digits = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
+  const first = Math.ceil(from / step);
+  const ticks = Array.from({ length: to / step - first + 1 }, (_, n) => (first + n) * step);
+  return ticks.map((value) => [value, value.toFixed(digits)]);
 }
 
 /** Return a WAV file of mono 16-bit samples. */
@@ -34,7 +45,9 @@ class Timeline {
     this.handles = ["start", "end"].map((name) =>
       make("div", { className: "tk-handle", title: `Drag to move the ${name}` }),
     );
-    const overlays = [...this.shades, this.playhead, ...this.handles];
+    this.bands = make("span");
+    this.neighbours = []; // the recording's other segments, each with an `id` and a `cut`
+    const overlays = [...this.shades, this.bands, this.playhead, ...this.handles];
     this.stage = make("div", { className: "tk-stage" }, this.canvas, ...overlays);
     this.element = make(
       "div",
@@ -180,6 +193,20 @@ class Timeline {
       handle.style.left = percent(this.cut[side]);
       handle.hidden = !this.media?.movable;
     });
+    const band = (className, [from, to], ...label) => {
+      const [left, right] = [from, to].map((time) => 100 * clamp(this.across(time), 0, 1));
+      const style = `left: ${left}%; width: ${right - left}%`;
+      return make("div", { className, style, hidden: right <= left }, ...label);
+    };
+    this.bands.replaceChildren(
+      ...this.neighbours.map(({ id, cut }) => band("tk-neighbour", cut, id)),
+      ...this.neighbours.map(({ cut }) => band("tk-overlap", this.shared(cut))),
+    );
+  }
+
+  /** Return the part of a span that lies in the cut. If there is none, it ends before it starts. */
+  shared([start, end]) {
+    return [Math.max(start, this.cut[0]), Math.min(end, this.cut[1])];
   }
 
   draw() {
@@ -224,32 +251,41 @@ class Timeline {
   /** Put each symbol on the lowest line with room for it. The rest appear on zooming in. */
   writeSymbols(pen, width) {
     const { symbols, edges } = this.media;
-    const free = Array(LANES).fill(-Infinity);
     pen.font = getComputedStyle(this.symbols).font;
-    symbols.forEach((symbol, i) => {
-      const centre = this.across((edges[i] + edges[i + 1]) / 2) * width;
-      if (centre < 0 || centre > width) return;
-      const half = pen.measureText(symbol).width / 2 + 1;
+    const label = (first, count) => {
+      const text = symbols.slice(first, first + count).join("");
+      const centre = this.across((edges[first] + edges[first + count]) / 2) * width;
+      return { text, centre, half: pen.measureText(text).width / 2 + 1 };
+    };
+    const onShow = ({ centre }) => centre >= 0 && centre <= width;
+    let labels = symbols.map((_, i) => label(i, 1)).filter(onShow);
+    const collide = (a, b) => b && a.centre + a.half > b.centre - b.half;
+    if (symbols.includes(" ") && labels.some((each, i) => collide(each, labels[i + 1]))) {
+      // Letters spread over several lines cannot be read, so they are joined into words.
+      const words = symbols
+        .map((symbol) => (symbol === " " ? " " : "x"))
+        .join("")
+        .matchAll(/x+/g);
+      labels = [...words].map((word) => label(word.index, word[0].length)).filter(onShow);
+    }
+    const free = Array(LANES).fill(-Infinity);
+    for (const { text, centre, half } of labels) {
       const lane = free.findIndex((end) => end <= centre - half);
-      if (lane < 0) return;
+      if (lane < 0) continue;
       free[lane] = centre + half;
       this.lanes = Math.max(this.lanes, lane + 1); // never fewer, or zooming would move the picture
       this.symbols.append(
-        make("span", { style: `left: ${centre}px; bottom: ${lane * 1.1}em` }, symbol),
+        make("span", { style: `left: ${centre}px; bottom: ${lane * 1.1}em` }, text),
       );
-    });
+    }
     this.symbols.style.height = `${this.lanes * 1.1}em`;
   }
 
   writeTicks(width) {
-    const [from, to] = this.span;
-    const least = ((to - from) * 70) / width;
-    const power = 10 ** Math.floor(Math.log10(least));
-    const step = [1, 2, 5, 10].map((n) => n * power).find((each) => each >= least);
-    const digits = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
-    for (let n = Math.ceil(from / step); this.across(n * step) < 1 - 40 / width; n++) {
-      const style = `left: ${100 * this.across(n * step)}%`;
-      this.ticks.append(make("span", { style }, `${(n * step).toFixed(digits)} s`));
+    for (const [time, label] of ticksOf(...this.span, width)) {
+      const style = `left: ${100 * this.across(time)}%`;
+      if (this.across(time) < 1 - 40 / width)
+        this.ticks.append(make("span", { style }, `${label} s`));
     }
   }
 

@@ -4,9 +4,11 @@ The browser (explorer.js) chooses the clip on show and never waits for the kerne
 its requests names the clip that it means, so a late one cannot land on another.
 """
 
+import re
 import warnings
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import anywidget
@@ -20,9 +22,10 @@ from ttskit.display.catalogue import Catalogue, Query, offending_line
 from ttskit.display.outputs import Still, png
 from ttskit.errors import DataError
 from ttskit.files import StrPath, read_text
-from ttskit.quality.following import Decision, Follower, Outcome
-from ttskit.quality.report import Report
-from ttskit.quality.review import Review, amend, apply_outcome, follow, tally
+from ttskit.parallel import bar_file
+from ttskit.quality.following import Decision, Outcome
+from ttskit.quality.review import Review, Session, apply_outcome, find_obstacle, tally
+from ttskit.summaries import counted
 
 _HERE = Path(__file__).parent
 _PAGE = 100  # entries in the list at once; the browser never gets more
@@ -31,6 +34,7 @@ _PAGE = 100  # entries in the list at once; the browser never gets more
 def explore(data: Any, *, review: StrPath = "review.json") -> "Explorer":
     """Browse a corpus, a store or an audit's report, and keep, reject, correct or cut its clips.
 
+    Its map shows the clips by voice or by two measures, to decide on many at once.
     Decisions go to the file `review` at once, and the result's `reviewed()` applies them.
 
     >>> from ttskit import demo_corpus
@@ -43,7 +47,7 @@ def explore(data: Any, *, review: StrPath = "review.json") -> "Explorer":
 
 
 class _Front(anywidget.AnyWidget):
-    _esm = read_text(_HERE / "timeline.js") + read_text(_HERE / "explorer.js")
+    _esm = "".join(read_text(_HERE / name) for name in ("timeline.js", "map.js", "explorer.js"))
     _css = read_text(_HERE / "explorer.css")
     menus = traitlets.Dict().tag(sync=True)
 
@@ -53,15 +57,13 @@ class Explorer(Still):
 
     def __init__(self, data: Any, review: Review) -> None:
         self.review, self._data, self._catalogue = review, data, Catalogue(data)
-        self._follower = Follower(self._catalogue.corpus)
-        if isinstance(data, Report):  # its hashes are cached, and tell which clips are repeated
-            self._follower.identify()
-        self._outcome = follow(review, self._follower)
+        self._session = Session(review, data)
         # By view, since one explorer may be shown twice. A list stays as it is until the next
         # query, so that a clip does not vanish from "undecided" under the reviewer's hands.
         self._lists: dict[str, tuple[Query, np.ndarray]] = {}
-        self._undo: dict[str, dict[int, tuple[Decision, Decision]]] = defaultdict(dict)
-        self._front = _Front(menus=self._catalogue.menus(self._outcome))
+        # By view and request: the change, and what it replaced for each id.
+        self._undo: dict[tuple[str, int], tuple[Decision, dict[str, Decision]]] = {}
+        self._front = _Front(menus=self._catalogue.menus(self._session.outcome))
         self._front.on_msg(lambda _, request, buffers: self._answer(request))
         super().__init__(ipywidgets.VBox([self._front]), ipywidgets.Image(value=self._draw()))
 
@@ -73,62 +75,119 @@ class Explorer(Still):
     def _answer(self, request: dict[str, Any]) -> None:
         """Reply to every request, with its error if need be, which Jupyter would hide."""
         reply, buffers = {"view": request["view"], "number": request["number"]}, None
+
+        def tell(bar: str) -> None:
+            if words := re.sub(r"\|.*\|", ",", bar).strip():
+                self._front.send({"view": request["view"], "progress": words})
+
+        before = bar_file.set(SimpleNamespace(write=tell, flush=lambda: None))
         try:
             if "listen" in request:
-                reply["media"], buffers = clips.to_message(self._load(request["listen"]))
+                reply["media"], buffers = self._listen(request["listen"])
+            elif "map" in request:
+                reply["legend"], buffers = self._map(request["view"], **request["map"])
             else:
                 self._act(request)
         except (Exception, KeyboardInterrupt) as error:
             reply["problem"] = str(error) if isinstance(error, DataError | OSError) else repr(error)
-        if "listen" not in request:
+        bar_file.reset(before)
+        if "listen" not in request and "map" not in request:
             reply |= self._page(request)
         self._front.send(reply, buffers)
 
     def _act(self, request: dict[str, Any]) -> None:
-        view, undo = request["view"], self._undo[request["view"]]
-        self._outcome = follow(self.review, self._follower)  # others may write there too
+        self._session.refresh()  # others may write there too
         if "query" in request:
             query = Query(**request["query"])
-            keys = self._catalogue.find(
-                query,
-                self._outcome,
-                lambda progress: self._front.send({"view": view, "progress": progress}),
+            self._lists[request["view"]] = query, self._catalogue.find(query, self._session.outcome)
+        elif "undo" in request:
+            self._take_back(*self._undo.pop((request["view"], request["undo"]), ({}, {})))
+        elif "change" in request:
+            self._decide(request)
+
+    def _decide(self, request: dict[str, Any]) -> None:
+        """Make a change to one clip or to many. Those that cannot be kept are left as they are."""
+        change, before, refused = request["change"], {}, []
+        for id in self._catalogue.ids[request.get("keys") or [request["key"]]]:
+            now = self._session.outcome.decisions.get(id, {})
+            findings = (
+                self._catalogue.findings.get(id, ()) if change.get("verdict") == "keep" else ()
             )
-            self._lists[view] = query, keys
-        elif "key" in request:
-            id = self._catalogue.ids[request["key"]]
-            now = self._outcome.decisions.get(id, {})
-            if "undo" in request:
-                done, change = undo.pop(request["undo"], ({}, {}))
-                if any(now.get(part) != value for part, value in done.items()):
-                    raise DataError("Something else has changed this decision since.")
+            if obstacle := find_obstacle(findings, now):
+                refused.append(obstacle)
             else:
-                change = request["change"]
-                undo[request["number"]] = change, {part: now.get(part) for part in change}
-            amend(self.review, self._follower.subject(id), change)
-            self._outcome = follow(self.review, self._follower)
+                before[id] = {part: now.get(part) for part in change}
+        self._save(dict.fromkeys(before, change))
+        if before:
+            self._undo[request["view"], request["number"]] = change, before
+        if refused:
+            first, others = refused[0], counted(len(refused) - 1, "more clip")
+            which = f"{first.id!r} and {others}" if len(refused) > 1 else repr(first.id)
+            raise DataError(f"{which} cannot be kept: {first.kind}. {first.message}")
+
+    def _take_back(self, change: Decision, before: dict[str, Decision]) -> None:
+        decisions = self._session.outcome.decisions
+        untouched = {
+            id: back
+            for id, back in before.items()
+            if all(decisions.get(id, {}).get(part) == value for part, value in change.items())
+        }
+        self._save(untouched)
+        if changed := len(before) - len(untouched):
+            raise DataError(f"Something else has since changed {counted(changed, 'decision')}.")
+
+    def _save(self, changes: dict[str, Decision]) -> None:
+        if changes:
+            self._session.amend(changes)
+        if any("speaker" in change for change in changes.values()):
+            self._front.menus = self._catalogue.menus(self._session.outcome)
+
+    def _map(self, view: str, colour: str, axes: list[str] | None = None) -> tuple[list, list]:
+        """Return the list's legend, then its colours and, if `axes` is given, keys and points."""
+        keys, outcome = self._lists[view][1], self._session.outcome
+        rows = keys[keys < len(self._catalogue.ids)]
+        legend, groups = self._catalogue.colour(rows, colour, outcome)
+        arrays = [groups]
+        if axes is not None:
+            arrays += [
+                rows.astype("<i4"),
+                self._catalogue.locate(rows, axes, outcome).astype("<f4"),
+            ]
+        return legend, [array.tobytes() for array in arrays]
 
     def _page(self, request: dict[str, Any]) -> dict[str, Any]:
         query, keys = self._lists.get(request["view"], (Query(), np.arange(0)))
         first = max(min(request["around"] - _PAGE // 2, len(keys) - _PAGE), 0)
-        describe, outcome = self._catalogue.describe, self._outcome
-        decided = np.array([request["key"]] if "key" in request else [], int)
+        describe, outcome = self._catalogue.describe, self._session.outcome
+        decided = [request[name] for name in ("key", "shown") if name in request]
         return {
             "first": first,
             "count": len(keys),
             "entries": describe(keys[first : first + _PAGE], query.sort, outcome),
-            "decided": describe(decided, "", outcome),  # it may have left the page
-            "tally": f"{self.review.path.name}: {tally(outcome.decisions)}",
+            "decided": describe(np.array(decided, int), "", outcome),  # they may be off the page
+            "undoable": (request["view"], request["number"]) in self._undo,
+            "tally": f"{tally(outcome.decisions)} in {self.review.path.name}",
         }
+
+    def _listen(self, key: int) -> tuple[dict[str, Any], list[bytes]]:
+        media, buffers = clips.to_message(self._load(key))
+        if key < len(self._catalogue.ids):
+            media["neighbours"] = self._catalogue.neighbours(
+                key, media["wave"], self._session.outcome
+            )
+        return media, buffers
 
     def _load(self, key: int) -> clips.View:
         corpus, recipe = self._catalogue.corpus, getattr(self._data, "recipe", None)
         if key < len(corpus):
             item = corpus[key] | ({} if recipe is None else self._data[key])
-            return clips.load(item, recipe or {}, self._outcome.decisions.get(item["id"], {}))
+            return clips.load(
+                item, recipe or {}, self._session.outcome.decisions.get(item["id"], {})
+            )
         stray = self._catalogue.strays[key - len(corpus)]
         if stray.start is None:
-            return clips.View(line=offending_line(stray))
+            view = clips.load(stray.row, {}, {}) if stray.row else clips.View()
+            return replace(view, line=offending_line(stray))
         return clips.load({"audio": stray.file, "start": stray.start, "end": stray.end}, {}, {})
 
     def _draw(self) -> bytes:

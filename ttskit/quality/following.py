@@ -14,7 +14,7 @@ from ttskit.corpus.table import spans_of
 
 Decision = dict[str, Any]  # any of PARTS. In a record, None takes a part back.
 
-PARTS = ("verdict", "text", "start", "end")
+PARTS = ("verdict", "text", "start", "end", "speaker")
 _SAME_CLIP = 0.8  # the share of the shorter of two clips that must overlap
 _PADDING = 0.1  # seconds by which neighbours may overlap without sharing a word
 
@@ -41,6 +41,13 @@ class Outcome:
     decisions: dict[str, Decision] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)  # why a decision is not applied
     blocked: set[str] = field(default_factory=set)  # left out until they are reviewed
+
+    def add(self, id: str, decision: Decision) -> None:
+        """Apply a decision that was made on the row itself."""
+        self.decisions[id] = merge(self.decisions.get(id, {}), decision)
+        if decision.get("verdict") or decision.get("text"):
+            self.withheld.pop(id, None)
+            self.blocked.discard(id)
 
 
 class Follower:
@@ -93,10 +100,7 @@ class Follower:
             elif old.hash is not None:
                 self._carry_over(old, merge(decision), outcome)
         for id, decision in own:
-            outcome.decisions[id] = merge(outcome.decisions.get(id, {}), decision)
-            if decision.get("verdict") or decision.get("text"):
-                outcome.withheld.pop(id, None)
-                outcome.blocked.discard(id)
+            outcome.add(id, decision)
         return outcome
 
     def _find(self, old: Subject, decision: Decision) -> str | None:
@@ -119,6 +123,8 @@ class Follower:
         same = {id for id in near if (id == old.id or id in close) and self._texts[id] in texts}
         for id, share in near.items():
             parts = {"verdict", "text"} if id in same else set()
+            if id in same or id in close:
+                parts.add("speaker")
             if id in close and decision.get("verdict") == "reject":
                 parts.add("verdict")
             applied = {part: decision[part] for part in parts & decision.keys()}

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from ttskit.files import StrPath, local_path, lock_beside, stamp_of, write_atomi
 from ttskit.quality.following import PARTS, Decision, Follower, Outcome, Subject, merge
 from ttskit.quality.report import Finding, Report
 from ttskit.summaries import counted
+from ttskit.text.spelling import letters
 
 Entry = tuple[Subject, Decision]  # a line of the file: a clip, and a change to its decision
 
@@ -34,6 +37,9 @@ _FIXES = {
     "text": ("empty text", "unknown symbols", "unalignable"),
     "start": ("bad segment", "too short", "too long", "unalignable"),
 }
+# The errors that Keep cannot overrule, since the row would have no sound or no text.
+_FATAL = {"empty text", "bad segment", "too long", "channels cancel", "non-finite audio"}
+_FATAL |= {f"{how} audio" for how in ("missing", "unreadable", "empty", "undecodable", "truncated")}
 
 
 class Review:
@@ -41,7 +47,7 @@ class Review:
 
     A decision is given by id. `apply` then ties it to that row's audio and text, so that it cannot
     land on another clip later. `decisions` maps an id to any of `"verdict"` ("keep" or "reject"),
-    `"text"`, `"start"` and `"end"`.
+    `"text"`, `"start"`, `"end"` and `"speaker"`.
 
     >>> corpus = Corpus({"id": ["a", "b"], "text": ["Won.", "(cough)"]})
     >>> review = Review("review.json")
@@ -55,20 +61,26 @@ class Review:
         self.path = local_path(path).resolve()
         self.decisions: dict[str, Decision] = {}
         self._records: dict[Subject, Decision] = {}  # the most recently changed comes last
-        self._written: object = None  # the file's stamp after this object's last write
+        self._stamp: object = None  # of the file, when this object last read or wrote it
+        self._written = False  # whether it wrote it, and so knows how the file ends
+        self._changes = 0  # how often `_records` has changed
         self._refresh()
 
     def keep(self, id: str) -> None:
-        """Keep a clip, even if an audit found an error in it."""
-        self._decide(Subject(id), {"verdict": "keep"})
+        """Keep a clip, even if an audit found an error in it. It still needs sound and a text."""
+        self._decide([(Subject(id), {"verdict": "keep"})])
 
     def reject(self, id: str) -> None:
         """Leave a clip out."""
-        self._decide(Subject(id), {"verdict": "reject"})
+        self._decide([(Subject(id), {"verdict": "reject"})])
 
     def correct(self, id: str, text: str) -> None:
         """Replace a clip's transcript."""
-        self._decide(Subject(id), {"text": text})
+        self._decide([(Subject(id), {"text": text})])
+
+    def name_speaker(self, id: str, speaker: str) -> None:
+        """Say who speaks in a clip."""
+        self._decide([(Subject(id), {"speaker": speaker})])
 
     def cut(self, id: str, start: float, end: float) -> None:
         """Move a clip's start and end, in seconds from the start of its recording.
@@ -79,7 +91,7 @@ class Review:
         array([1.5])
         """
         start, end = (float(time) if isinstance(time, Real) else np.nan for time in (start, end))
-        self._decide(Subject(id), {"start": start, "end": end})
+        self._decide([(Subject(id), {"start": start, "end": end})])
 
     def forget(self, id: str) -> None:
         """Take back every decision that was made under this id."""
@@ -91,12 +103,16 @@ class Review:
         """Return the rows of a corpus, store or report, corrected and without the rejected ones.
 
         A report's rows with errors are left out too, unless they were kept or their errors were
-        fixed: a text error by a correction, a time error by a cut. A warning names the decisions
-        that are withheld because they were made on other audio.
+        fixed: a text error by a correction, a time error by a cut. A row with no usable audio or no
+        text cannot be kept. A warning names the decisions that are not applied.
         """
+        return apply_outcome(self._outcome(as_corpus(data)), data)
+
+    def _outcome(self, corpus: Corpus) -> Outcome:
+        """Return what the decisions mean for a corpus, and tie to it those given by id alone."""
         if not self.path.exists():
             raise DataError(f"{self.path} does not exist. Check the path, or review a clip first.")
-        follower = Follower(as_corpus(data))
+        follower = Follower(corpus)
         self._refresh()
         loose = (old for old in self._records if old.hash is None)
         if ids := {old: id for old in loose if (id := follower.find_id(old.id))}:
@@ -111,23 +127,27 @@ class Review:
                 f"{self.path.name}: decisions made on other audio are withheld from "
                 f"{counted(len(outcome.withheld), 'row')} ({len(outcome.blocked):,} left out). "
                 f"tk.explore lists the rows as 'withheld'. For example, {id!r}: {cause}",
-                stacklevel=2,
+                stacklevel=3,
             )
-        return apply_outcome(outcome, data)
+        return outcome
 
-    def _decide(self, clip: Subject, change: Decision) -> None:
-        """Save a change. It is appended if this object wrote the file last, which is quick."""
-        self._check(clip, change)
+    def _decide(self, entries: list[Entry]) -> None:
+        """Save changes, all or none. One is appended if this object wrote the file last."""
+        for clip, change in entries:
+            self._check(clip, change)
+            if change.get("text") and not letters(change["text"]):
+                raise DataError(f"{change['text']!r} has no letter or digit. Type what is said.")
         with lock_beside(self.path):
             self._refresh()  # under the lock, so that another notebook's decisions are kept
-            if clip.hash and Subject(clip.id) in self._records:
-                self._tie({Subject(clip.id): clip})
-            if self._records and self._written:
-                _append(self.path, _to_line(clip, change))
-                self._written = stamp_of(self.path)
-                self._add(clip, change)
+            clips = {Subject(clip.id): clip for clip, _ in entries if clip.hash}
+            if not self._records.keys().isdisjoint(clips):
+                self._tie(clips)
+            if len(entries) == 1 and self._records and self._written:
+                _append(self.path, _to_line(*entries[0]))
+                self._stamp = stamp_of(self.path)
+                self._add(*entries[0])
             else:
-                self._write([*self._records.items(), (clip, change)])
+                self._write([*self._records.items(), *entries])
 
     def _tie(self, clips: dict[Subject, Subject]) -> None:
         """Tie the decisions that were given by id alone to the clips that they mean."""
@@ -136,26 +156,28 @@ class Review:
 
     def _write(self, entries: list[Entry]) -> None:
         write_atomic(self.path, _HEAD, b",\n".join(starmap(_to_line, entries)), _TAIL)
-        self._load(entries, stamp_of(self.path))
+        self._load(entries, stamp_of(self.path), written=True)
 
     def _refresh(self) -> None:
-        """Read the file again, unless this object was the last to write it."""
+        """Read the file again, if it has changed."""
         if not self.path.exists():
-            self._load([])
-        elif (stamp := stamp_of(self.path)) != self._written:
+            self._load([], None)
+        elif (stamp := stamp_of(self.path)) != self._stamp:
             try:
-                self._load(self._read())
+                self._load(self._read(), stamp)
             except DataError:
                 if stamp == stamp_of(self.path):
                     raise
                 self._refresh()  # another process was adding to it
 
-    def _load(self, entries: list[Entry], written: object = None) -> None:
-        self._records, self.decisions, self._written = {}, {}, written
+    def _load(self, entries: list[Entry], stamp: object, written: bool = False) -> None:
+        self._records, self.decisions, self._stamp, self._written = {}, {}, stamp, written
+        self._changes += 1
         for clip, change in entries:
             self._add(clip, change)
 
     def _add(self, clip: Subject, change: Decision) -> None:
+        self._changes += 1
         self._records[clip] = self._records.pop(clip, {}) | change
         if decision := merge(self.decisions.pop(clip.id, {}), change):
             self.decisions[clip.id] = decision
@@ -195,13 +217,14 @@ class Review:
         given = change if known else {}
         if clip.hash is not None:  # only the explorer takes parts back
             given = merge(given)
-        text = given.get("text", ".")
-        strings = all(isinstance(s, str) and not _SURROGATE.search(s) for s in (clip.id, text))
-        if not (known and strings and text.strip() and given.get("verdict", "keep") in _VERDICTS):
+        words = [given.get("text", "."), given.get("speaker", ".")]
+        strings = all(isinstance(s, str) and not _SURROGATE.search(s) for s in (clip.id, *words))
+        filled = strings and all(map(str.strip, words))
+        if not (known and filled and given.get("verdict", "keep") in _VERDICTS):
             raise DataError(
                 f"{self.path}, id {clip.id!r}: {change!r} is not a decision. Under an id that is a "
-                "string, give any of a verdict ('keep' or 'reject'), a text that is not blank, "
-                "and a start with an end."
+                "string, give any of a verdict ('keep' or 'reject'), a text or a speaker that is "
+                "not blank, and a start with an end."
             )
         if "start" in change or "end" in change:
             start, end = change.get("start", np.nan), change.get("end", np.nan)
@@ -234,35 +257,82 @@ def _append(path: Path, line: bytes) -> None:
             os.fsync(file.fileno())
 
 
-def follow(review: Review, follower: Follower) -> Outcome:
-    """Return what a review's file now means for the follower's corpus."""
-    review._refresh()
-    return follower.follow(review._records)
+class Session:
+    """A review of one corpus. `outcome` is what its decisions mean for the rows."""
+
+    def __init__(self, review: Review, data: Selectable | Report) -> None:
+        self._review, self._follower, self._changes = review, Follower(as_corpus(data)), -1
+        if isinstance(data, Report):  # its hashes are cached, and tell which clips are repeated
+            self._follower.identify()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what others have written to the file."""
+        self._review._refresh()
+        if self._changes != self._review._changes:
+            self.outcome = self._follower.follow(self._review._records)
+            self._changes = self._review._changes
+
+    def amend(self, changes: dict[str, Decision]) -> None:
+        """Set parts of the decisions on some ids, in one write. None takes a part back."""
+        self._follower.identify(changes)
+        self._review._decide([(self._follower.subject(id), changes[id]) for id in changes])
+        id, change = next(iter(changes.items()))
+        if self._review._changes == self._changes + 1 and None not in change.values():
+            self.outcome.add(id, change)  # the only news, so the rest need not be followed again
+            self._changes += 1
+        self.refresh()
 
 
-def amend(review: Review, clip: Subject, change: Decision) -> None:
-    """Set parts of the decision on a clip, in one write. A part that is None is taken back."""
-    review._decide(clip, change)
+def find_obstacle(findings: Iterable[Finding], decision: Decision) -> Finding | None:
+    """Return an error of a row that makes it impossible to keep, and that is not yet fixed."""
+    return next((f for f in findings if f.kind in _FATAL and f.kind not in _fixed(decision)), None)
+
+
+def _fixed(decision: Decision) -> set[str]:
+    """Return the kinds of error that a decision fixes. An old file may hold a text like "..."."""
+    parts = (part for part in decision if part != "text" or letters(decision["text"]))
+    return {kind for part in parts for kind in _FIXES.get(part, ())}
+
+
+def correct(outcome: Outcome, corpus: Corpus) -> Corpus:
+    """Return every row, with its new text, cut and speaker. What they make stale is emptied."""
+    columns = {name: corpus[name] for name in ("text", "speaker", "start", "end")}
+    cut = np.zeros(len(corpus), bool)
+    for row, id in enumerate(corpus["id"]):
+        decision = outcome.decisions.get(id, {})
+        for part in decision.keys() & columns.keys():
+            columns[part][row] = decision[part]
+        cut[row] = "start" in decision
+    if not cut.any():
+        del columns["start"], columns["end"]
+    elif "seconds" in corpus.columns:
+        declared = corpus.to_arrow()["seconds"].to_numpy()
+        columns["seconds"] = np.where(cut, columns["end"] - columns["start"], declared)
+    return corpus.with_columns(**columns)
 
 
 def apply_outcome(outcome: Outcome, data: Selectable | Report) -> Corpus:
     corpus, findings = as_corpus(data), findings_by_id(data)
     usable = set((data.clean if isinstance(data, Report) else corpus)["id"])
-    texts, start, end = corpus["text"], corpus["start"], corpus["end"]
-    kept, cut = np.zeros((2, len(corpus)), bool)
+    kept, refused = np.zeros(len(corpus), bool), []
     for row, id in enumerate(corpus["id"]):
         decision = outcome.decisions.get(id, {})
-        texts[row] = decision.get("text", texts[row])
-        if "start" in decision:
-            start[row], end[row], cut[row] = decision["start"], decision["end"], True
         errors = {f.kind for f in findings.get(id, ()) if f.severity == "error"}
-        fixed = errors and errors <= {kind for part in decision for kind in _FIXES.get(part, ())}
-        verdict = decision.get("verdict", "keep" if id in usable or fixed else "")
-        kept[row] = verdict == "keep" and id not in outcome.blocked
-    times = {"start": start, "end": end} if cut.any() else {}
-    if times and "seconds" in corpus.columns:
-        times["seconds"] = np.where(cut, end - start, corpus.to_arrow()["seconds"].to_numpy())
-    return corpus.with_columns(text=texts, **times)[kept]  # which empties what was derived
+        fixed = errors and errors <= _fixed(decision)
+        if decision.get("verdict", "keep" if id in usable or fixed else "") != "keep":
+            continue
+        if obstacle := find_obstacle(findings.get(id, ()), decision):
+            refused.append(obstacle)
+        else:
+            kept[row] = id not in outcome.blocked
+    if refused:
+        warnings.warn(
+            f"Left out {counted(len(refused), 'kept row')} with no usable audio or text. "
+            f"For example, {refused[0].id!r}: {refused[0].message}",
+            stacklevel=3,
+        )
+    return correct(outcome, corpus)[kept]
 
 
 def findings_by_id(data: Selectable | Report) -> dict[str, list[Finding]]:
@@ -277,11 +347,13 @@ def findings_by_id(data: Selectable | Report) -> dict[str, list[Finding]]:
 
 
 def tally(decisions: dict[str, Decision]) -> str:
-    verdicts = [decision.get("verdict") for decision in decisions.values()]
-    corrected, cut = (sum(part in d for d in decisions.values()) for part in ("text", "start"))
-    kept, rejected = verdicts.count("keep"), verdicts.count("reject")
-    counts = f"{kept:,} kept, {rejected:,} rejected, {corrected:,} corrected"
-    return f"{counts}, {cut:,} cut" if cut else counts
+    verdicts = Counter(decision.get("verdict") for decision in decisions.values())
+    parts = Counter(chain.from_iterable(decisions.values()))
+    counts = (
+        f"{verdicts['keep']:,} kept, {verdicts['reject']:,} rejected, {parts['text']:,} corrected"
+    )
+    others = {"cut": parts["start"], "named": parts["speaker"]}
+    return counts + "".join(f", {count:,} {word}" for word, count in others.items() if count)
 
 
 def as_corpus(data: Selectable | Report) -> Corpus:
