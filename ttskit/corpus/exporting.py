@@ -18,6 +18,7 @@ from filelock import Timeout
 from ttskit import audio
 from ttskit.audio import levels
 from ttskit.audio.clips import map_clips
+from ttskit.corpus import card
 from ttskit.corpus.formats import speakers, writers
 from ttskit.corpus.formats.trainers import TRAINERS
 from ttskit.corpus.splitting import TRAIN, VAL, side_of
@@ -78,6 +79,7 @@ class Export:
         if self.val is not None and not 0 < self.val < 1:
             raise ValueError(f"val={self.val!r} must be a share above 0 and below 1, such as 0.05.")
         self.trainer = TRAINERS.get(self.format)
+        self.sample_rate = self.sample_rate or (self.trainer.rate if self.trainer else None)
         self._check_empty()
 
     def _name_lists(self, paired: bool) -> list[str]:
@@ -94,7 +96,7 @@ class Export:
 
     def _check_empty(self) -> set[str]:
         """Refuse a used folder, unless an export was killed there. Return the files to replace."""
-        ours = {speakers.FILE, *self._name_lists(True), *self._name_lists(False)}
+        ours = {card.FILE, speakers.FILE, *self._name_lists(True), *self._name_lists(False)}
         names = {path.name for path in self.folder.glob("*")}
         if _UNFINISHED in names:
             names = {name for name in names - {"wavs", *ours} if name[0] != "."}
@@ -150,7 +152,7 @@ class Export:
         with self._filling():
             for side in np.unique(sides):
                 homes[side].mkdir(parents=True, exist_ok=True)
-            seconds, lowered = self._write_wavs(corpus, paths)
+            seconds, lowered, rate = self._write_wavs(corpus, paths)
             for name in np.unique(lists):
                 rows, path = np.flatnonzero(lists == name), self.folder / name
                 places[rows] = self._write_list(new, rows, path, lines)
@@ -159,6 +161,7 @@ class Export:
             for side in np.unique(sides) if homes[TRAIN] != homes[VAL] else ():
                 path = homes[side] / "metadata.parquet"  # typed, so that the splits agree
                 write_atomic(path, writers._parquet(new, path, sides == side))
+            self._write_card(new, seconds, rate)
             if self.format == "parquet":
                 (self.folder / "wavs").rename(self.folder / "data")
                 new = new.with_columns(audio=[f"{path}#audio:{n - 1}" for path, n in places])
@@ -197,15 +200,22 @@ class Export:
         copy = writers.write(corpus[rows], path, self.format, corpus)[1]
         return [(path, line) for line in copy._origins["line"].to_pylist()]
 
-    def _write_wavs(self, corpus: Utterances, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
-        """Return each file's seconds, and whether it was turned down so as not to clip."""
+    def _write_card(self, corpus: Utterances, seconds: np.ndarray, rate: int) -> None:
+        how = f", trimmed at {self.trim_db:g} dB below its peak" if self.trim_db else ""
+        how += f", with its speech set to {self.level_db:g} dBFS" if self.level_db else ""
+        text = card.make_card(corpus, seconds, self.folder, self.format, rate, how)
+        write_atomic(self.folder / card.FILE, text.encode())
+
+    def _write_wavs(
+        self, corpus: Utterances, paths: list[Path]
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        """Return each file's seconds, whether it was turned down to avoid clipping, and the rate."""
         import soundfile
 
-        asked = self.sample_rate or (self.trainer.rate if self.trainer else None)
-        rate = asked or corpus.load_audio(0)[1]
+        rate = self.sample_rate or corpus.load_audio(0)[1]
 
         def save(i: int, clip: audio.Clip) -> tuple[float, bool]:
-            if clip.rate != rate and not asked:
+            if clip.rate != rate and not self.sample_rate:
                 raise DataError(f"it is at {clip.rate} Hz, not {rate}. Pass sample_rate=.")
             wave = audio.resample(clip.mono(), clip.rate, rate)
             wave = wave if self.trim_db is None else levels.trim(wave, rate, self.trim_db)
@@ -228,7 +238,7 @@ class Export:
                     raise at_row(corpus, i, result)
                 seconds[i], lowered[i] = result
                 bar.update()
-        return seconds, lowered
+        return seconds, lowered, rate
 
 
 def check_export(

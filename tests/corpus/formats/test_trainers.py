@@ -92,7 +92,7 @@ def ljspeech(data, tmp_path, monkeypatch):
     ids, raw, texts = zip(*(line.split("|") for line in lines.splitlines()))
 
     def write_wavs(self, corpus, paths):
-        return np.full(len(paths), 5.0), np.zeros(len(paths), bool)
+        return np.full(len(paths), 5.0), np.zeros(len(paths), bool), 22_050
 
     monkeypatch.setattr(exporting.Export, "_write_wavs", write_wavs)
     return tk.Corpus({"id": ids, "text": texts, "raw_text": raw, "language": "en"})
@@ -313,7 +313,8 @@ def test_datasets_loads_a_parquet_export_with_its_audio(corpus, tmp_path, monkey
     monkeypatch.setattr(writers, "_SHARD_BYTES", 20_000)
     rich = corpus.with_columns(take=range(5), note=["only here", None, None, None, None])
     new = rich.export(tmp_path / "out", format="parquet", val=0.01)
-    assert os.listdir(tmp_path / "out") == ["data"] and len(os.listdir(tmp_path / "out/data")) == 4
+    assert sorted(os.listdir(tmp_path / "out")) == ["README.md", "data"]
+    assert len(os.listdir(tmp_path / "out/data")) == 4
     splits = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert {name: len(split) for name, split in splits.items()} == {"train": 4, "validation": 1}
     assert splits["train"].features["audio"] == datasets.Audio(sampling_rate=8000)

@@ -302,7 +302,7 @@ def test_an_interrupted_export_leaves_things_as_they_were(corpus, tmp_path, monk
         corpus.export(tmp_path / "out")
     assert (tmp_path / "out").exists() == existed
     corpus.export(tmp_path / "out")
-    assert sorted(os.listdir(tmp_path / "out")) == ["metadata.csv", "wavs"]
+    assert sorted(os.listdir(tmp_path / "out")) == ["README.md", "metadata.csv", "wavs"]
 
 
 def test_awkward_ids_get_safe_file_names(corpus, tmp_path):
