@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ttskit.batching.collators import Batch, is_packed, schema_of, with_sequence
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError, located
-from ttskit.features.augmenting import Range, Sounds
+from ttskit.features.augmenting import Sounds, check_range
 from ttskit.features.mel import MelConfig, MelLike, log_mel, magnitudes, resolve_mel, split_frames
 from ttskit.fields import PITCH_FIELDS, Field
 from ttskit.files import StrPath
@@ -147,11 +147,12 @@ class Gain:
     def __init__(
         self, low_db: float, high_db: float, *, field: str = "wave", out: str | None = None
     ) -> None:
-        self._range, self._field, self._out = Range(low_db, high_db), field, out or field
+        self._range, self._field, self._out = check_range([low_db, high_db]), field, out or field
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
         waves = _waves(batch, self._field)
-        gains = 10 ** (self._range.draw(len(waves), generator).to(waves) / 20)
+        decibels = torch.empty(len(waves)).uniform_(*self._range, generator=generator)
+        gains = 10 ** (decibels.to(waves) / 20)
         return _with_waves(batch, self._field, self._out, waves * gains[:, None], gains)
 
 
@@ -176,12 +177,13 @@ class Noise:
         field: str = "wave",
         out: str | None = None,
     ) -> None:
-        self._sounds, self._range = Sounds(corpus, p), Range(*np.broadcast_to(snr, 2).tolist())
+        self._sounds, self._range = Sounds(corpus, p), check_range(snr)
         self._field, self._out = field, out or field
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
         waves, lengths = _waves(batch, self._field), batch[f"{self._field}_lengths"]
-        snr, rate = self._range.draw(len(waves), generator), _rate(batch, self._field)
+        snr = torch.empty(len(waves)).uniform_(*self._range, generator=generator)
+        rate = _rate(batch, self._field)
         noisy, snr = self._sounds.add_noise(waves, lengths, rate, snr, generator)
         changed = _with_waves(batch, self._field, self._out, noisy)
         changed[f"{self._out}_snr"] = snr

@@ -1,5 +1,6 @@
 """Any stretch of a corpus's clips, at any sample rate, read from the audio where it lies."""
 
+import hashlib
 import math
 import os
 
@@ -23,6 +24,12 @@ def as_corpus(corpus: Corpus | StrPath) -> Corpus:
     return corpus
 
 
+def draw_places(ids: list[str], seed: int, epoch: int) -> np.ndarray:
+    """Return a random int64 for each clip, whatever other clips there are and on any machine."""
+    hashes = (hashlib.blake2b(f"{seed} {epoch} {id!a}".encode(), digest_size=8) for id in ids)
+    return np.frombuffer(b"".join(each.digest() for each in hashes), "<i8")
+
+
 class Crops:
     """Reads each file's header once. `spans` then holds each clip's first sample, size and rate."""
 
@@ -33,7 +40,7 @@ class Crops:
         start, end = np.nan_to_num(corpus["start"]), corpus["end"]
         first, last = np.rint(start * rates), np.fmin(np.rint(end * rates), total)
         for row in np.flatnonzero((first >= last) | (end > total / rates + decoding.OVERRUN)):
-            corpus.load_audio(row)  # raises, and says what is wrong with the segment
+            corpus.load_audio(int(row))  # raises, and says what is wrong with the segment
         self.spans = np.stack([first, last - first, rates], axis=1).astype(np.int64)
         self._shortcuts = np.array(shortcuts, np.int64)
 

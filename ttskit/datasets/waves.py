@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttskit.corpus import Corpus
-from ttskit.corpus.crops import Crops, as_corpus
+from ttskit.corpus.crops import Crops, as_corpus, draw_places
 from ttskit.datasets.prompts import EPOCH, during
 from ttskit.errors import check_choice
 from ttskit.fields import Columns, Field, HasSource, Item, Source
@@ -33,18 +33,12 @@ class WaveDataset(Source, HasSource):
     def __init__(
         self, corpus: Corpus | StrPath, sample_rate: int, seconds: float | None = None
     ) -> None:
-        if (
-            sample_rate < 1
-            or sample_rate % 1
-            or (seconds is not None and seconds * sample_rate < 1)
-        ):
-            raise ValueError(
-                f"sample_rate={sample_rate} must be in whole Hz, and seconds={seconds} above 0."
-            )
+        most = np.iinfo(np.int64).max if seconds is None else round(seconds * sample_rate)
+        if min(sample_rate, most) < 1 or sample_rate % 1:
+            raise ValueError(f"Give {sample_rate=} in whole Hz, and {seconds=} above 0.")
         self.corpus, self.sample_rate = as_corpus(corpus), int(sample_rate)
         self._crops, self._pool, self._epoch = Crops(self.corpus), BufferPool(), 0
         self._labels = {name: self.corpus[name] for name in _LABELS}
-        most = round(seconds * sample_rate) if seconds else np.iinfo(np.int64).max
         self._lengths = np.minimum(self._crops.lengths(self.sample_rate), most)
         wave = Field("array", "float32", axis="samples", rate=self.sample_rate)
         self.schema = dict.fromkeys(_LABELS, Field("string"))
@@ -79,21 +73,18 @@ class WaveDataset(Source, HasSource):
 
     def read(self, rows: np.ndarray, names: Sequence[str], epoch: int = 0) -> Columns:
         columns: dict[str, Any] = {name: self._labels[name][rows].tolist() for name in _LABELS}
-        keys = (f"{getattr(epoch, 'seed', 0)} {epoch} {id!a}".encode() for id in columns["id"])
-        bits = np.frombuffer(
-            b"".join(hashlib.blake2b(k, digest_size=8).digest() for k in keys), "<i8"
-        )
         counts, rate = self._lengths[rows], self.sample_rate
-        columns["wave_start"] = starts = bits % (self._crops.lengths(rate, rows) - counts + 1)
+        places = self._crops.lengths(rate, rows) - counts + 1
+        starts = draw_places(columns["id"], getattr(epoch, "seed", 0), epoch) % places
         if "wave" in names:
-            sizes, width = counts.tolist(), int(counts.max())
-            block = self.empty(len(rows) * width, np.dtype(np.float32)).reshape(len(rows), width)
-            for row, start, size, wave in zip(rows.tolist(), starts.tolist(), sizes, block):
-                self._crops.read(row, rate, start, wave[:size])
+            block = self.empty(len(rows) * int(counts.max()), np.dtype("f4")).reshape(len(rows), -1)
+            for row, start, count, wave in zip(rows.tolist(), starts.tolist(), counts, block):
+                self._crops.read(row, rate, start, wave[:count])
             waves: Any = block.view(np.uint8)
-            if min(sizes) < width:
-                waves = [wave[: 4 * size] for wave, size in zip(waves, sizes)]
-            columns["wave"] = waves, sizes
+            if counts.min() < counts.max():
+                waves = [wave[: 4 * count] for wave, count in zip(waves, counts)]
+            columns["wave"] = waves, counts.tolist()
+        columns["wave_start"] = starts
         return self.schema, {name: columns[name] for name in names}
 
     def empty(self, count: int, dtype: np.dtype[Any]) -> np.ndarray:

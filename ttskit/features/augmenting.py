@@ -1,10 +1,10 @@
 """Noise and reverberation for a padded batch of waves (B, S), whose padding is 0."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from ttskit.corpus import Corpus
 from ttskit.corpus.crops import Crops, as_corpus
@@ -15,19 +15,12 @@ from ttskit.files import StrPath
 _KEPT = 2**25  # samples, or 128 MB: a corpus up to this size is decoded only once
 
 
-@dataclass(frozen=True)
-class Range:
-    """Decibels to draw from, evenly."""
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        if not -math.inf < self.low <= self.high < math.inf:
-            raise ValueError(f"{self.low} to {self.high} dB is no range. Give the lower end first.")
-
-    def draw(self, count: int, generator: torch.Generator) -> torch.Tensor:
-        return torch.empty(count).uniform_(self.low, self.high, generator=generator)
+def check_range(decibels: ArrayLike) -> list[float]:
+    """Return the two ends of a range, which may be given as one number."""
+    low, high = np.broadcast_to(decibels, 2).tolist()
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"{low} to {high} dB is no range. Give the lower end first.")
+    return [low, high]
 
 
 class Sounds:
@@ -43,20 +36,17 @@ class Sounds:
     def _draw(self, count: int, generator: torch.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return the waves that get a sound, and the corpus's row for each of them."""
         chosen = np.flatnonzero(torch.rand(count, generator=generator) < self._p)
-        return chosen, torch.randint(
-            len(self._crops.corpus), chosen.shape, generator=generator
-        ).numpy()
+        rows = torch.randint(len(self._crops.corpus), chosen.shape, generator=generator)
+        return chosen, rows.numpy()
 
     def _read(self, row: int, rate: int, start: int = 0, count: int | None = None) -> np.ndarray:
         """Return part of a clip, or all of it."""
-        if (whole := self._kept.get((row, rate))) is None:
-            keep, size = self._seconds * rate <= _KEPT, int(self._crops.lengths(rate, row))
-            if not keep:
+        if (row, rate) not in self._kept:
+            size = int(self._crops.lengths(rate, row))
+            if self._seconds * rate > _KEPT:
                 return self._crops.read(row, rate, start, np.empty(count or size, np.float32))
-            whole = self._kept[row, rate] = self._crops.read(
-                row, rate, 0, np.empty(size, np.float32)
-            )
-        return whole[start:][:count]
+            self._kept[row, rate] = self._crops.read(row, rate, 0, np.empty(size, np.float32))
+        return self._kept[row, rate][start:][:count]
 
     def add_noise(
         self,
@@ -90,9 +80,7 @@ class Sounds:
         dry, width, lead = waves[chosen], waves.shape[1], rate // 500
         responses = [self._response(row, rate, lead)[: lead + width] for row in rows.tolist()]
         size = width + max(map(len, responses))  # so that the tail does not wrap around
-        size += -size % 2 ** (
-            size.bit_length() - 3
-        )  # an FFT is quick if its size has small factors
+        size += -size % 2 ** (size.bit_length() - 3)  # small factors make an FFT quick
         filters = torch.stack([torch.fft.rfft(response.to(dry), size) for response in responses])
         wet = torch.fft.irfft(torch.fft.rfft(dry, size).mul_(filters[places]), size)
         wet = wet[:, lead : lead + width]
@@ -105,9 +93,7 @@ class Sounds:
     def _response(self, row: int, rate: int, lead: int) -> torch.Tensor:
         """Return an impulse response whose direct sound is 1, and comes after `lead` samples."""
         if not (level := np.abs(response := self._read(row, rate))).any():
-            raise DataError(
-                f"{where(self._crops.corpus, row)}: this response is silent. Remove it."
-            )
+            raise DataError(f"{where(self._crops.corpus, row)}: the room is silent. Remove it.")
         onset = np.argmax(level >= level.max() / 3)  # a later reflection can be the loudest
         direct = onset + level[onset : onset + lead // 2].argmax()
         return torch.from_numpy(np.pad(response, (lead, 0))[direct:] / response[direct])

@@ -196,9 +196,8 @@ def _batch_mel(waves: torch.Tensor, config: MelConfig, lengths: Any) -> torch.Te
         waves = torch.cat([waves[:, :1], waves[:, 1:] - config.preemphasis * waves[:, :-1]], 1)
     if lengths is None:
         check_length(width, config)
-        padded = torch.cat(
-            [waves[:, 1 : pad + 1].flip(1), waves, waves[:, -pad - 1 : -1].flip(1)], 1
-        )
+        head, tail = waves[:, 1 : pad + 1], waves[:, -pad - 1 : -1]
+        padded = torch.cat([head.flip(1), waves, tail.flip(1)], 1)
     else:  # each row is reflected at its own end
         lengths = torch.as_tensor(lengths)
         if lengths.shape != (len(waves),) or lengths.max() > width:
@@ -313,9 +312,8 @@ def _compress(values: Any, config: MelConfig, library: ModuleType = np) -> Any:
     """Turn filter outputs (..., frames, bands), in NumPy or torch, into the convention's logs."""
     values, unit = library.log(values.clip(config.floor)), _LOG_UNITS[config.log]
     if config.dynamic_range is not None:
-        values = values.clip(
-            library.amax(values, (-2, -1), keepdims=True) - config.dynamic_range / unit
-        )
+        largest = library.amax(values, (-2, -1), keepdims=True)
+        values = values.clip(largest - config.dynamic_range / unit)
     if (unit * config.gain, config.offset) != (1, 0):
         values = values * (unit * config.gain) + config.offset
     return values if config.clip is None else values.clip(*config.clip)
