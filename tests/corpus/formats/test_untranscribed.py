@@ -37,6 +37,8 @@ def test_a_folder_of_audio_and_the_transcripts_that_it_has(folder):
 
 def test_a_file_a_glob_and_a_list(folder):
     assert read(folder / "bo/d.wav") == [["d"]]
+    (folder / "all.txt").write_text("ann/b, c.wav", encoding="utf-8")
+    assert read(folder / "all.txt") == [["b, c"]]
     assert read(folder / "*/?.wav", "speaker") == [["a", "d"], ["ann", "bo"]]
     assert read([folder / "bo/d.wav", folder / "ann/a.wav"]) == [["d", "a"]]
 
@@ -47,6 +49,7 @@ def test_a_file_a_glob_and_a_list(folder):
         ("all.txt", "ann/a.wav\r\n\r\nbo/d.wav \r\n"),
         ("metadata.csv", "path\nann/a.wav\nbo/d.wav\n"),
         ("metadata.csv", 'path\n"ann/a.wav"\n"bo/d.wav"\n'),
+        ("metadata.csv", "path,\nann/a.wav,\nbo/d.wav,\n"),
         ("metadata.csv", "file_name,label\nann/a.wav,rain\nbo/d.wav,wind\n"),
         ("train.txt", "ann/a.wav|Only this one is transcribed.\nbo/d.wav\n"),
         ("manifest.json", '{"audio_filepath": "ann/a.wav"}\n{"audio_filepath": "bo/d.wav"}\n'),

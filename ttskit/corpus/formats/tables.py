@@ -34,6 +34,8 @@ def _find_header(rows: list[Row], reading: Reading) -> int | None:
     """Return the index of the first row that names two known columns, one the audio or id."""
     for index, (_, cells) in enumerate(rows[:_SAMPLE]):
         named = reading.match([cell.strip('" ') for cell in cells])
+        if named.get("audio") and not reading.text:  # which may be the only known column
+            return index
         if (named.get("id") or named.get("audio")) and sum(map(bool, named.values())) > 1:
             return index
     return None
@@ -44,7 +46,7 @@ def _find_separator(lines: list[str], reading: Reading) -> tuple[str, list[str]]
     for separator in _SEPARATORS:
         rows = [(0, line.split(separator)) for line in lines]
         if (index := _find_header(rows, reading)) is not None:
-            return separator, rows[index][1]
+            return separator if len(rows[index][1]) > 1 else ",", rows[index][1]
     # Pipes outrank the others, which a text may hold, unless they lie in a cell between tabs.
     piped = [line for line in lines if "|" in line and not re.match(r"[^|]*\S\t+[^\s|]", line)]
     if 2 * len(piped) >= len(lines):
@@ -99,11 +101,8 @@ def read(path: Path, reading: Reading) -> pa.Table:
     sample = list(islice((s for _, s in read_lines(path, **options) if s.strip()), _SAMPLE))
     separator, header = _find_separator(sample, reading)
     undivided = [line for line in sample if not re.search(r"[|\t]|^[!-~]+[,;]\S", line)]
-    files = [re.search(EXTENSION, line.strip('" \t')) for line in sample]
-    if not reading.text and undivided == sample and any(files) and all(files[1:]):  # one column
-        listed = [(n, s.strip('" \t')) for n, s in read_lines(path, **options) if s.strip()]
-        lines, names = zip(*listed[not files[0] :])  # without any header
-        return reading.table(path, lines, {"audio": pa.array(names)})
+    if not reading.text and sample == [s for s in undivided if re.search(EXTENSION, s.strip())]:
+        separator = "|"  # a plain list of files, whose names may hold commas
     for pattern in _FESTIVAL, _COLON:
         if not header and 2 * len(list(filter(pattern.fullmatch, undivided))) > len(sample):
             return _tabulate(path, _match_lines(read_lines(path, **options), pattern), reading)
@@ -245,7 +244,8 @@ def _tabulate(path: Path, rows: Iterator[Row], reading: Reading) -> pa.Table:
         if len(row) != width or not row[-1].strip() or row == header:
             if not "".join(row).strip() or row == header:  # files joined end to end repeat it
                 continue
-            if (reading.text or len(row) > 1) and (cause := _find_fault(row, needed, width)):
+            bare = not reading.text and len(row) == 1 and re.search(EXTENSION, row[0].strip())
+            if not bare and (cause := _find_fault(row, needed, width)):
                 reading.reject(path, line, cause, row[0].strip())
                 continue
             row = (row + [""] * width)[:width]
