@@ -95,6 +95,7 @@ SHOWN = {  # successive cues, and what is said in them
         ["oh<00:00.5><c> [&nbsp;__&nbsp;]</c>", "oh [&nbsp;__&nbsp;]", "oh [&nbsp;__&nbsp;]\nno"],
         "oh [unclear] no",
     ),
+    "a long note": (["[a door slams far away]\nWho is it?"], "Who is it?"),
     "stars": (["What the f*** is it?", "* Musik *"], "What the [unclear] is it?"),
     "said twice": (["No.", "No.", "No more."], "No. No. No more."),
     "shown twice": (
@@ -115,7 +116,7 @@ SPOKEN = [
     "A 50:50 chance",
     "the agency (NASA)",
     "OK: it is",
-    "(He had said so before.)",
+    "(He had laughed before.)",
     "[as it had been the year before]",
     "if a<b and c>d",
     "3 < 4 > 2",

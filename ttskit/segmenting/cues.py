@@ -29,11 +29,10 @@ def mark_pieces(script: Script, pieces: Sequence[Piece]) -> None:
     text = "".join(piece.text for piece in pieces)
     counts = Counter(line.speaker for line in lines if line.turn)
     names = {name for name in counts if text.count(f"{name}:") <= counts[name] / 2}
-    named = [(n, line) for n, line in enumerate(lines) if line.speaker and line.chance == 1]
-    at_once = set()  # the lines that are shown while another person's cue still is
-    for (m, a), (n, b) in pairwise(named):
+    at_once = set()  # the starts of the cues that overlap another person's
+    for a, b in pairwise(line for line in lines if line.speaker):
         if a.speaker != b.speaker and a.start < b.start < a.end - 0.3:
-            at_once |= {m, n}
+            at_once |= {a.start, b.start}
     last = 0
     for piece in pieces:
         if piece.fault and piece.fault[0] == "not in script" and script.timed:
@@ -42,7 +41,7 @@ def mark_pieces(script: Script, pieces: Sequence[Piece]) -> None:
             continue
         piece.turn, last = bool(turns[held[0]] != last), turns[held[-1]]
         piece.speaker = lines[held[0]].speaker if lines[held[0]].speaker in names else ""
-        if turns[held[0]] != last or at_once.intersection(held):
+        if turns[held[0]] != last or any(lines[n].start in at_once for n in held):
             piece.fault = piece.fault or ("two speakers", "the text gives it to two people.")
         elif UNCLEAR in piece.text:
             piece.fault = "doubtful text", "a word is censored, or marked as inaudible."

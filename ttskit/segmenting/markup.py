@@ -92,7 +92,7 @@ def split_markup(blocks: Sequence[Line]) -> list[Line]:
             label, rest = "", row[0] if row["voice"] is None else label + rest
         if block.end >= 0 and row.end() < len(row.string):  # a cue wraps wherever it has to
             rest = rest[:-1] + ("" if _WRAP.match(row.string, row.end() - 1) else " ")
-        for text, likely in [(label, chance), *_split_brackets(rest)]:
+        for text, likely in [(label, chance), *_split_brackets(rest, row.string)]:
             if text:
                 likely = min(likely, block.chance)
                 lines.append(Line(text, block.start, block.end, speaker, likely, turn))
@@ -117,8 +117,8 @@ def _judge_label(row: re.Match[str], count: int) -> float:
     return PERHAPS if before_sentence and not name.isupper() else PROBABLY
 
 
-def _split_brackets(text: str) -> Iterator[tuple[str, float]]:
-    """Yield a line's parts, each with the chance that it is spoken."""
+def _split_brackets(text: str, block: str) -> Iterator[tuple[str, float]]:
+    """Yield the parts of one of a block's lines, each with the chance that it is spoken."""
     parts = _BRACKET.split(text)
     for before, bracket in zip(parts[::2], parts[1::2]):
         yield before, 1.0
@@ -126,12 +126,12 @@ def _split_brackets(text: str) -> Iterator[tuple[str, float]]:
         if not letters(inside):
             continue
         is_long = len(re.findall(rf"[{UNSPACED}]{{1,2}}|\S+", inside)) > 3 and not inside.isupper()
-        if _NOISE.search(inside):
-            yield bracket, PERHAPS if is_long else HARDLY
-        elif is_long or inside[-1] in ".!?。" or UNCLEAR in bracket:
+        is_alone = bracket.strip() == block.strip()
+        is_note = _NOISE.search(inside) or (bracket[-1] in "]】" and not (is_long and is_alone))
+        if inside[-1] in ".!?,;。" or UNCLEAR in bracket or (is_long and not is_note):
             yield bracket, 1.0  # if it is not read, the aligner leaves it out like any other line
-        elif bracket[-1] in "]】":
-            yield bracket, HARDLY
+        elif is_note:
+            yield bracket, PERHAPS if is_long else HARDLY
         else:  # "the agency (NASA)", or "Come in. (door opens)"
             yield bracket, PROBABLY if before[-1:].isalnum() else PERHAPS
     yield parts[-1], 1.0
