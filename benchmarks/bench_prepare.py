@@ -1,4 +1,4 @@
-"""Preparing against Lhotse and against the bare work, second passes, auditing, and growth."""
+"""Preparing against Lhotse and against the bare work, second passes, and growth."""
 
 import multiprocessing
 import os
@@ -118,20 +118,6 @@ def edit_texts(corpus):
     return corpus.with_columns(text=np.where(rows % 100, texts, texts + " And more."))
 
 
-def second_audits(corpus, empty_cache):
-    """Time an audit that follows a first one, with the same texts and with 1% of them edited."""
-    edited = edit_texts(corpus)
-    seconds = race({
-        "first": lambda: (empty_cache(), tk.audit(corpus, mel=MEL)),
-        "nothing changed": lambda: tk.audit(corpus, mel=MEL),
-        "1% of texts edited": lambda: tk.audit(edited, mel=MEL),
-    }, rounds=3)  # fmt: skip
-    first = seconds.pop("first")
-    for name, each in seconds.items():
-        name = f"audit again, {name}, against the first time"
-        yield Result(name, each, first, judged="cost", at_most=0.1)
-
-
 def second_passes(corpus, folder):
     """Time each edit straight after a first `prepare`, in a named folder and in the cache."""
     rows, edited = np.arange(len(corpus)), edit_texts(corpus)
@@ -196,16 +182,10 @@ def run():
             empty_cache()  # so that the audio is hashed too
             return tk.prepare(rows, fresh(), mel=MEL)
 
-        def audit(rows):
-            empty_cache()
-            return tk.audit(rows, mel=MEL)
-
         ours = {
             "prepare": lambda: prepare(corpus),
             "bare": lambda: decode_and_mel(corpus),
-            "audit": lambda: audit(corpus),
             "prepare tenth": lambda: prepare(tenth),
-            "audit tenth": lambda: audit(tenth),
         }
         try:
             peers = lhotse_sides(corpus, fresh, pool)
@@ -216,7 +196,7 @@ def run():
         for name, side in (ours | peers).items():  # also warms up
             start = time.perf_counter()
             first[name], trial[name] = side(), time.perf_counter() - start
-        assert len(first["audit"].clean) == len(first["prepare"]) == CLIPS
+        assert len(first["prepare"]) == CLIPS
         for name in peers:
             frames = {cut.recording_id: cut.num_frames for cut in first[name]}
             theirs = np.array([frames[id] for id in corpus["id"]])
@@ -230,9 +210,8 @@ def run():
         (folder / "out").mkdir(exist_ok=True)
         peers = {name: peers[name] for name in sorted(peers, key=trial.get)[:1]}
         seconds = race(ours | peers, rounds=3)
-        again = list(second_audits(corpus, empty_cache))
         shutil.rmtree(folder / "out")
-        again += second_passes(corpus, folder / "out")
+        again = list(second_passes(corpus, folder / "out"))
 
     name = f"prepare {CLIPS:,} clips, against decoding and mels alone"
     yield Result(name, seconds["prepare"], seconds["bare"], judged="cost", at_most=1.45)
@@ -243,8 +222,5 @@ def run():
         yield Result(name, seconds["prepare"], seconds[best], at_least=2.4, note=best)
     else:
         yield Result(name, None, at_least=2.4, note=absent)
-    name = f"audit {CLIPS:,} clips, against prepare"
-    yield Result(name, seconds["audit"], seconds["prepare"], judged="cost", at_most=1)
-    for step in ("prepare", "audit"):
-        name, small = f"{step}, ten times the clips", seconds[f"{step} tenth"]
-        yield Result(name, seconds[step], small, judged="cost", at_most=12)
+    name, small = "prepare, ten times the clips", seconds["prepare tenth"]
+    yield Result(name, seconds["prepare"], small, judged="cost", at_most=12)

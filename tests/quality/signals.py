@@ -1,6 +1,12 @@
 """Test signals, and a short way to read a report."""
 
+from functools import cache
+
 import numpy as np
+
+import ttskit as tk
+from ttskit import audio
+from ttskit.audio import levels
 
 RATE = 22_050
 
@@ -9,11 +15,18 @@ def tone(rate=RATE, hertz=440):
     return 0.5 * np.sin(2 * np.pi * hertz * np.arange(rate) / rate)
 
 
-def voice(seconds=1.0, hertz=100, rate=RATE):
-    """Return a buzz with breath, which fills the spectrum and has short gaps, as speech does."""
-    time = np.arange(round(seconds * rate)) / rate
-    buzz = 0.4 * (time * hertz % 1 - 0.5) + np.random.default_rng(hertz).normal(0, 0.01, len(time))
-    return np.where(abs(time % 0.4 - 0.28) < 0.04, 0.01 * buzz, buzz)
+@cache
+def sentence(clip, speaker="ljspeech"):
+    """Return one of the demo's sentences without its silent ends."""
+    corpus = tk.demo_corpus()
+    wave, _ = corpus[corpus["speaker"] == speaker].load_audio(clip)
+    return levels.trim(wave, RATE, 20)[RATE // 20 : -RATE // 20]
+
+
+def voice(seconds=1.0, clip=0, rate=RATE):
+    """Return the start of a sentence, repeated if need be. A faint hiss fills the spectrum."""
+    wave = np.resize(audio.resample(sentence(clip), RATE, rate), round(seconds * rate))
+    return 0.4 * wave / abs(wave).max() + np.random.default_rng(clip).normal(0, 1e-3, len(wave))
 
 
 def found(report):

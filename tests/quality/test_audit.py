@@ -96,7 +96,7 @@ def test_a_second_audit_decodes_only_the_audio_that_changed(folder, calls, tmp_p
     assert found(second) == {("a", "empty text")} and len(calls) == 5
     np.testing.assert_equal(second.measures, first.measures)
 
-    sf.write(paths[1], np.clip(8 * voice(1.1), -1, 1), RATE)  # of the same size as before
+    sf.write(paths[1], np.clip(8 * voice(1.1, 1), -1, 1), RATE)  # of the same size as before
     assert ("b", "clipping") in found(tk.audit(moved))
     assert calls[5:] == [str(paths[1])]
 
@@ -119,8 +119,8 @@ def test_measures_of_a_worked_example(tmp_path):
 def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
     wavs = folder / "wavs"
     sf.write(wavs / "a.wav", voice(rate=16_000), 16_000)
-    sf.write(wavs / "b.wav", voice(rate=48_000), 48_000)
-    sf.write(wavs / "c.wav", np.c_[voice(), voice()], RATE)
+    sf.write(wavs / "b.wav", voice(1, 1, 48_000), 48_000)
+    sf.write(wavs / "c.wav", np.c_[voice(1, 2), voice(1, 2)], RATE)
     data = (wavs / "d.wav").read_bytes()
     (wavs / "d.wav").write_bytes(data[:40] + (2_000_000_000).to_bytes(4, "little") + data[44:])
     report = tk.audit(folder)
@@ -134,7 +134,7 @@ def test_mixed_rates_channels_and_a_streamed_header_are_only_noted(folder):
 )
 def test_a_fault_of_the_whole_corpus_is_one_finding(folder, kind, rate, channels):
     for i, path in enumerate(sorted(folder.glob("wavs/*"))):
-        sf.write(path, np.tile(voice(1, 100 + i, rate)[:, None], channels), rate)
+        sf.write(path, np.tile(voice(1 + i / 10, i, rate)[:, None], channels), rate)
     report = tk.audit(folder)
     (finding,) = report.findings
     assert (finding.id, finding.kind, finding.file) == ("", kind, str(folder / "metadata.csv"))
@@ -146,7 +146,7 @@ def test_a_fault_of_the_whole_corpus_is_one_finding(folder, kind, rate, channels
 def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
     sf.write(tmp_path / "a.wav", 1.9 * tone(48_000, hertz), 48_000, subtype)
     report = tk.audit(tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["Ah."]}))
-    assert found(report) == {("a", "noisy")}  # nothing rises above a steady hum
+    assert found(report) == {("", "no speech")}
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_unlisted_audio_is_found_but_not_for_a_selection(folder):
 def test_a_whole_unlisted_speaker_is_found(tmp_path):
     for i, name in enumerate("pqr"):
         (tmp_path / name).mkdir()
-        sf.write(tmp_path / name / f"{name}.wav", voice(hertz=100 + i), RATE)
+        sf.write(tmp_path / name / f"{name}.wav", voice(1, i), RATE)
     (tmp_path / "list.txt").write_text("p/p.wav|One word.\nq/q.wav|Two words.\n", encoding="utf-8")
     assert [f.file for f in tk.audit(tmp_path / "list.txt").findings] == [str(tmp_path / "r/r.wav")]
 
@@ -226,7 +226,7 @@ def test_a_function_checks_transcripts_and_the_worst_comes_first(folder):
         assert 16_000 <= len(inputs["raw"]) <= 22_400
         return next(heard)
 
-    report = tk.audit(folder, asr=asr)
+    report = tk.audit(folder, asr=asr, keep=["wrong transcript"])
     assert [f.id for f in report.findings][:3] == ["d", "c", "b"]
     assert "'Mumbo jumbo is'" in report.findings[1].message
     assert report.measures["mismatch"][0] == 0
@@ -260,7 +260,7 @@ def test_a_row_that_the_recogniser_refuses_keeps_its_other_measures(folder):
 def test_a_third_too_few_or_too_many_letters_is_a_finding(folder, text, heard):
     report = tk.audit(tk.read_corpus(folder)[:1].with_columns(text=text), asr=lambda _: heard)
     assert report.measures["mismatch"][0] == pytest.approx(4 / 13)
-    assert found(report) == {("a", "wrong transcript")}
+    assert found(report) == {("", "wrong transcript")}
 
 
 @pytest.mark.slow
@@ -282,7 +282,7 @@ def test_whisper_is_told_each_rows_language(folder):
 def test_uncut_recordings_point_to_segment_even_if_all_are_long(tmp_path, count):
     paths = [tmp_path / f"{i}.wav" for i in range(count)]
     for i, path in enumerate(paths):
-        sf.write(path, voice(31 + i, rate=8000), 8000)
+        sf.write(path, voice(31 + i, i, rate=8000), 8000)
     report = tk.audit(tk.Corpus({"audio": paths, "text": list("abc")[:count]}))
     long = [finding for finding in report.findings if finding.kind == "length"]
     assert {finding.id for finding in long} == {str(i) for i in range(count)}

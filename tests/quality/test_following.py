@@ -18,11 +18,11 @@ RATE = 8000
 TEXTS = ["Won.", "Two.", "Three."]
 
 
-def clips(folder, pitches=(100, 110, 120), texts=TEXTS, ids="abc"):
+def clips(folder, sentences=(100, 110, 120), texts=TEXTS, ids="abc"):
     folder.mkdir()
     paths = [folder / f"{id}.wav" for id in ids]
-    for path, hertz in zip(paths, pitches):
-        sf.write(path, voice(1, hertz, RATE), RATE)
+    for path, clip in zip(paths, sentences):
+        sf.write(path, voice(1, clip, RATE), RATE)
     return tk.Corpus({"id": list(ids), "audio": paths, "text": texts})
 
 
@@ -78,7 +78,7 @@ def test_after_denoising_only_the_cut_is_withheld(review, tmp_path):
 @pytest.mark.parametrize("first_texts", [TEXTS, ""], ids=["transcribed", "not transcribed"])
 def test_two_corpora_with_the_same_ids_keep_their_own_decisions(tmp_path, first_texts):
     first = clips(tmp_path / "first", texts=first_texts)
-    second = clips(tmp_path / "second", (200, 210, 220), ["Red.", "", ""])
+    second = clips(tmp_path / "second", (20, 21, 22), ["Red.", "", ""])
     review = tk.Review(tmp_path / "review.json")
     review.correct("b", "Too.")
     review.reject("c")

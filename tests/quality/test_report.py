@@ -19,7 +19,7 @@ from ttskit.cli import main
 
 def write_late_clip(path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    sf.write(path, np.r_[np.zeros(2 * RATE), voice()], RATE)
+    sf.write(path, np.r_[np.zeros(2 * RATE), voice(1, 5)], RATE)
 
 
 def write(folder, encoding="utf-8", **files):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,12 +13,16 @@ import numpy as np
 from ttskit.audio import EXTENSIONS, source_file
 from ttskit.corpus import Corpus, read_corpus
 from ttskit.corpus.formats import kaldi
-from ttskit.corpus.table import origin, place, root_of, with_provenance
+from ttskit.corpus.table import origin, place, root_of
 from ttskit.features.mel import MelConfig, MelLike, resolve_mel
 from ttskit.features.recognition import Asr
-from ttskit.quality.checks import CHECKS, EDITS, Facts
+from ttskit.files import StrPath
+from ttskit.quality import cleaning
+from ttskit.quality.checks import CHECKS, EDITS, JUDGEMENTS, Facts
+from ttskit.quality.following import Decision
 from ttskit.quality.measuring import Fault, measure_corpus
 from ttskit.quality.report import Finding, Report
+from ttskit.quality.review import Review, correct
 from ttskit.text import tokenizer
 from ttskit.text.spelling import letters
 
@@ -33,6 +37,9 @@ def audit(
     text: Any = None,
     asr: Asr | None = None,
     align: bool = False,
+    review: Review | StrPath | None = None,
+    keep: Iterable[str] = (),
+    drop: Iterable[str] = (),
     workers: int | None = None,
     **reading: Any,
 ) -> Report:
@@ -43,6 +50,11 @@ def audit(
     Two options find transcripts that do not match the speech: `asr`, a speech recogniser (a model's
     name, a transformers pipeline or a function), and `align`, which trains an aligner on the
     corpus. With a path, other options go to `read_corpus`, and unreadable rows become findings.
+    `text=False` checks audio that has no transcripts.
+
+    `report.clean` leaves out the rows with an error, a wrong transcript, no speech, two speakers
+    or repeated audio. `keep` names the kinds that should stay, and `drop` further kinds to leave
+    out, such as `["noisy"]`. A `review` or its file corrects, rejects and keeps single rows.
 
     >>> report = audit(Corpus({"audio": ["a.wav"], "text": ["Gate 9."]}))
     >>> [(finding.id, finding.severity, finding.kind) for finding in report.findings]
@@ -51,19 +63,31 @@ def audit(
     0
     """
     config = None if mel is None else resolve_mel(mel)
-    table = tokenizer("characters" if text is None else text)
-    if not isinstance(corpus, Corpus):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Rows left out")  # the report lists them
-            corpus = read_corpus(corpus, **{"errors": "skip", **reading})
-    elif given := [name for name, value in reading.items() if value is not None]:
-        raise TypeError(f"audit() takes {given[0]}= only with a path, for read_corpus.")
+    table = tokenizer("characters" if text is None or text is False else text)
+    keep, drop = cleaning.check_kinds(keep, "keep"), cleaning.check_kinds(drop, "drop")
+    if both := keep & drop:
+        raise ValueError(f"keep= and drop= both name {min(both)!r}. Remove it from one.")
+    if text is False and (align or asr is not None):
+        raise ValueError("align= and asr= check transcripts, so they cannot go with text=False.")
+    corpus, decisions = _read(corpus, text is not False, reading), dict[str, Decision]()
+    if review is not None:
+        outcome = (review if isinstance(review, Review) else Review(review))._outcome(corpus)
+        corpus = correct(outcome, corpus)
+        decisions = outcome.decisions | {id: {"verdict": "reject"} for id in outcome.blocked}
+
     aligned = table if align else None
     measures, faults = measure_corpus(corpus, config or MelConfig(), asr, aligned, workers)
     facts = Facts(corpus, measures, [letters(t) for t in corpus["text"]], config, table)
     for kind, (severity, check) in CHECKS.items():
-        worst_first = sorted(check(facts), key=lambda fault: -fault[1])
-        faults += [(row, kind, severity, message) for row, _, message in worst_first]
+        if text is not False or EDITS[kind] != "text":
+            worst_first = sorted(check(facts), key=lambda fault: -fault[1])
+            faults += [(row, kind, severity, message) for row, _, message in worst_first]
+
+    clips = int(np.isfinite(measures["seconds"]).sum())
+    doubtful = cleaning.find_doubtful(faults, clips) - keep - drop
+    dropped = JUDGEMENTS.keys() - keep - doubtful | drop
+    reasons = cleaning.find_reasons(corpus, faults, measures["repeats"], dropped, decisions)
+    faults = [fault for fault in faults if "rejected" not in reasons.get(fault[0], ())]
 
     findings = []
     # Audio that `segment` left out of a recording has a start, and is not a fault of the corpus.
@@ -72,19 +96,32 @@ def audit(
         message = lost.message.removeprefix(f"{place(lost.file, lost.line, lost.id)}: ")
         findings.append(_finding(lost.id, lost.kind, "error", lost.file, lost.line, message))
     findings += _locate(corpus, faults, reading.get("encoding"))
-    findings = _merge_corpus_wide(findings, int(np.isfinite(measures["seconds"]).sum()))
+    findings = _merge_corpus_wide(findings, clips, doubtful, keep | drop)
     findings += _find_unlisted(corpus)
     findings.sort(key=lambda finding: finding.severity)
-    usable = np.ones(len(corpus), bool)
-    usable[[row for row, _, severity, _ in faults if severity == "error"]] = False
     settings = {
         "mel": mel if isinstance(mel, str) else config and repr(config),
-        "text": table.name,
+        "text": "none" if text is False else table.name,
         "asr": asr if isinstance(asr, str | None) else type(asr).__name__,
         "align": align and "yes",
+        "review": review.path if isinstance(review, Review) else review,
+        "keep": " and ".join(sorted(keep)),
+        "drop": " and ".join(sorted(drop)),
     }
     stated = {name: str(value) for name, value in (settings | reading).items() if value}
-    return Report(corpus, findings, with_provenance(corpus[usable], None), measures, stated)
+    clean, ids = cleaning.leave_out(corpus, reasons, measures["seconds"]), corpus["id"]
+    kinds = {ids[row]: list(reasons[row]) for row in reasons}
+    return Report(corpus, findings, clean, measures, stated, kinds)
+
+
+def _read(corpus: Corpus | StrPath, text: bool, reading: dict[str, Any]) -> Corpus:
+    if isinstance(corpus, Corpus):
+        if given := [name for name, value in reading.items() if value is not None]:
+            raise TypeError(f"audit() takes {given[0]}= only with a path, for read_corpus.")
+        return corpus
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Rows left out")  # the report lists them
+        return read_corpus(corpus, text=text, **{"errors": "skip", **reading})
 
 
 def _finding(
@@ -111,13 +148,21 @@ def _locate(corpus: Corpus, faults: list[Fault], encoding: str | None) -> Iterat
         yield _finding(ids[row], kind, severity, file, line, message)
 
 
-def _merge_corpus_wide(findings: list[Finding], clips: int) -> list[Finding]:
-    """Replace a warning that most clips have by one finding for the corpus."""
-    for kind in _CORPUS_WIDE:
+def _merge_corpus_wide(
+    findings: list[Finding], clips: int, doubtful: set[str], listed: set[str]
+) -> list[Finding]:
+    """Give one finding for a `doubtful` judgement, or for a warning that most clips have."""
+    for kind in sorted({*_CORPUS_WIDE, *doubtful} - listed):
         found = [finding for finding in findings if finding.kind == kind]
-        if len(found) > max(clips / 2, 1):
+        if len(found) > (0 if kind in doubtful else max(clips / 2, 1)):
             message = f"{len(found):,} of {clips:,} clips, such as {found[0].id!r}: "
-            merged = replace(found[0], id="", line=None, message=message + found[0].message)
+            message += found[0].message
+            if kind in doubtful:
+                message += (
+                    f" With so many, {JUDGEMENTS[kind]}, so none is left out. "
+                    f"To list them and leave them out, pass drop=[{kind!r}]."
+                )
+            merged = replace(found[0], id="", line=None, message=message)
             findings = [*(finding for finding in findings if finding.kind != kind), merged]
     return findings
 

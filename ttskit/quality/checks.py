@@ -10,9 +10,21 @@ import numpy as np
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.mel import MelConfig
+from ttskit.summaries import shorten
 from ttskit.text import Tokenizer
+from ttskit.text.spelling import letters
 
 _LONG_SECONDS = 30  # no sentence is longer, and few trainers take more
+_NOISY_DB, _REVERB_SECONDS = 20, 0.45
+_ABRUPT_SECONDS = 0.05  # of silence after the speech
+_CUT_SHORT = "The audio stops in mid-speech, so it may be cut short: copy or cut it again"
+# The warnings that keep a row out of `clean`, each with what else may explain it in many rows.
+JUDGEMENTS = {
+    "wrong transcript": "the recogniser or aligner may not suit this language",
+    "no speech": "they may be singing or whispering",
+    "two speakers": "one voice may vary a lot, as an actor's does",
+    "repeated audio": "the copies may be meant",
+}
 _NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*")  # not a stress or tone mark, as in AH0 and ma3
 
 
@@ -78,6 +90,15 @@ def _quartiles(values: np.ndarray) -> np.ndarray:
     return np.percentile(known, [25, 50, 75]) if len(known) >= 3 else np.full(3, np.nan)
 
 
+def _fix_text(facts: Facts, row: int, text_is_longer: bool) -> str:
+    """Say how to fix a text that does not fit. A truncated MP3 shows in no other way."""
+    if not text_is_longer:
+        return "Listen, and correct the text if it is not what is said."
+    if facts.measures["tail"][row] < _ABRUPT_SECONDS:
+        return f"{_CUT_SHORT}. If it is whole, correct the text."
+    return "Listen: the audio may be cut short, or the text may not be what is said."
+
+
 @check("empty text", "error", edit="text")
 def empty_text(facts: Facts) -> Faults:
     for row, text in enumerate(facts.corpus["text"]):
@@ -99,18 +120,18 @@ def unknown_symbols(facts: Facts) -> Faults:
 def wrong_transcript(facts: Facts) -> Faults:
     mismatch, misfit = facts.measures["mismatch"], facts.measures["misfit"]
     for row, share in _above(mismatch, 0.2):
-        cause = (
-            f"{share:.0%} of the text differs from what was heard: {facts.measures['heard'][row]!r}"
-        )
-        yield row, share, f"{cause}. Listen, and correct the text."
+        heard = facts.measures["heard"][row]
+        fix = _fix_text(facts, row, len(facts.letters[row]) > 1.2 * len(letters(heard)))
+        quoted = f": {heard!r}" if heard else ""
+        yield row, share, f"{share:.0%} of the text differs from what was heard{quoted}. {fix}"
     usual = _usual(facts.corpus, misfit)
     low, _, high = _quartiles(misfit / usual)
     for row, factor in _above(misfit / usual, max(1.75, 1 + 2.5 * (high - low))):
         if not mismatch[row] > 0.2:  # one finding is enough, and what was heard says more
             cause = f"The text fits the speech badly: a misfit of {misfit[row]:.1f}"
-            fix = "Listen, and correct the text if it is not what is said"
+            fix = _fix_text(facts, row, text_is_longer=True)  # it may be, for all that misfit tells
             # Below 0, so that these follow the recogniser's findings, which are surer.
-            yield row, -1 / factor, f"{cause}, where {usual[row]:.1f} is usual. {fix}."
+            yield row, -1 / factor, f"{cause}, where {usual[row]:.1f} is usual. {fix}"
 
 
 @check("speaking rate", edit="text")
@@ -120,9 +141,11 @@ def speaking_rate(facts: Facts) -> Faults:
     rates = counts / seconds
     usual = _usual(facts.corpus, rates)
     ratio = (counts / usual + 0.5) / (seconds + 0.5)  # the half second steadies short clips
-    for row, factor in _above(np.maximum(ratio, 1 / ratio), 1.6):
+    tails = facts.measures["tail"]  # where clips end in silence, one that does not is suspect
+    abrupt = (tails < _ABRUPT_SECONDS) & (_usual(facts.corpus, tails) > 0.3)
+    for row, factor in _above(np.maximum(ratio * np.where(abrupt, 1.3, 1), 1 / ratio), 1.6):
         cause = f"{rates[row]:.1f} letters per second, where {usual[row]:.1f} is usual"
-        yield row, factor, f"{cause}. Listen, and correct the text if it is not what is said."
+        yield row, factor, f"{cause}. {_fix_text(facts, row, ratio[row] > 1)}"
 
 
 @check("split overlap")
@@ -130,9 +153,10 @@ def split_overlap(facts: Facts) -> Faults:
     if "split" not in facts.corpus.columns:
         return
     splits, ids = facts.corpus["split"].tolist(), facts.corpus["id"]
+    sounds = np.where(facts.measures["repeats"] == "", ids, facts.measures["repeats"])
     shared = {
         row: (first, what)
-        for what, keys in (("text", facts.letters), ("audio", facts.measures["digest"]))
+        for what, keys in (("text", facts.letters), ("audio", sounds))
         for row, first in _repeats(keys)
         if splits[row] != splits[first]
     }
@@ -141,11 +165,33 @@ def split_overlap(facts: Facts) -> Faults:
         yield row, what == "audio", f"{cause} in {splits[first]!r}. Put both in one split."
 
 
+@check("no speech", edit="audio")
+def no_speech(facts: Facts) -> Faults:
+    for row in np.flatnonzero(facts.measures["speech"] == 0).tolist():
+        yield row, facts.measures["seconds"][row], "It has sound, but no speech. Remove it."
+
+
+@check("two speakers", edit="audio")
+def two_speakers(facts: Facts) -> Faults:
+    for row, change in _above(facts.measures["voice_change"], 1):
+        yield row, change, "The voice changes within the clip. Cut it there, or remove it."
+
+
 @check("repeated audio")
 def repeated_audio(facts: Facts) -> Faults:
-    ids = facts.corpus["id"]
-    for row, first in _repeats(facts.measures["digest"]):
-        yield row, 0, f"The same audio as {ids[first]!r}. Keep the row whose text is right."
+    for row, first in enumerate(facts.measures["repeats"]):
+        if first:
+            cause = f"The same recording as {first!r}, in whole or in part"
+            yield row, 0, f"{cause}. Keep the row whose sound and text are best."
+
+
+@check("wrong speaker")
+def wrong_speaker(facts: Facts) -> Faults:
+    speakers = facts.corpus["speaker"]
+    for row, distance in _above(facts.measures["voice_distance"], 1):
+        others = f"of {shorten(speakers[row])!r}" if speakers[row] else "with no speaker"
+        cause = f"The voice or microphone is unlike that of most clips {others}"
+        yield row, distance, f"{cause}. Correct the speaker, or use tk.find_speakers."
 
 
 @check("clipping", edit="audio")
@@ -156,10 +202,18 @@ def clipping(facts: Facts) -> Faults:
 
 @check("noisy", edit="audio")
 def noisy(facts: Facts) -> Faults:
-    ratios = facts.measures["snr"]
-    for row, gap in _above(15 - ratios, 0):
-        cause = f"The speech is about {max(ratios[row], 0):.0f} dB above the noise"
+    ratios = np.where(facts.measures["speech"] > 0, facts.measures["snr"], np.nan)
+    for row, gap in _above(_NOISY_DB - ratios, 0):
+        cause = f"At worst, the speech is about {max(ratios[row], 0):.0f} dB above noise or music"
         yield row, gap, f"{cause}, which a voice will learn too. Denoise it, or record it again."
+
+
+@check("reverberation", edit="audio")
+def reverberation(facts: Facts) -> Faults:
+    times = np.where(facts.measures["speech"] > 0, facts.measures["reverb"], np.nan)
+    for row, seconds in _above(times, _REVERB_SECONDS):
+        cause = f"Sounds take {seconds:.1f} s or more to die away, and a voice will learn that echo"
+        yield row, seconds, f"{cause}. Record it closer to the microphone, or in a drier room."
 
 
 @check("upsampled", edit="audio")

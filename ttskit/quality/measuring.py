@@ -1,11 +1,11 @@
-"""The audit's measures of each clip: levels, noise, bandwidth, and how well its text fits."""
+"""The audit's measures of each clip: levels, noise, voice, and how well its text fits."""
 
 import hashlib
 from functools import lru_cache, partial
 
 import numpy as np
 
-from ttskit.audio import AudioError, Clip, levels
+from ttskit.audio import AudioError, Clip, levels, speech
 from ttskit.corpus import Corpus
 from ttskit.errors import DataError
 from ttskit.features.durations import fit_aligner, hmm
@@ -13,16 +13,19 @@ from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import MelConfig, min_samples
 from ttskit.features.recognition import Asr, name_of, recognizer
+from ttskit.features.speakers import compare_voices, voice_extractors
+from ttskit.quality import acoustics, fingerprints
 from ttskit.text import Tokenizer
 from ttskit.text.spelling import letters, mismatch
 
 Fault = tuple[int, str, str, str]  # the row, kind, severity and message
 
-_VERSION = 1  # raise it when a measure changes, so that cached values are not reused
+_VERSION = 2  # raise it when a measure changes, so that cached values are not reused
 _SILENT_DB = -60  # no frame of a silent clip is louder
 # Each measure, and its value for a clip that cannot be used.
-_NUMBERS = "seconds rate channels streamed level snr lead tail clipped bandwidth mismatch misfit"
-UNMEASURED = dict.fromkeys(_NUMBERS.split(), np.nan) | {"digest": "", "heard": ""}
+_NUMBERS = """seconds rate channels streamed level lead tail clipped bandwidth snr reverb speech
+voice_change voice_distance mismatch misfit"""
+UNMEASURED = dict.fromkeys(_NUMBERS.split(), np.nan) | {"repeats": "", "heard": ""}
 _hann = lru_cache(np.hanning)
 
 
@@ -35,7 +38,7 @@ def measure_corpus(
     """
     window = max(mel.n_fft, min_samples(mel) + 1) / mel.sample_rate
     sound = Extractor(partial(_measure, window), version=_VERSION, settings=window, needs=("clip",))
-    extractors, inputs = {"sound": sound}, {}
+    extractors, inputs = {"sound": sound, **voice_extractors(), **_HEARING}, {}
     if aligned:
         inputs["symbols"] = list(map(partial(_split, aligned), corpus["text"], corpus["language"]))
         extractors |= _ALIGNING
@@ -53,7 +56,7 @@ def measure_corpus(
                 if value is not _NO_SYMBOLS:
                     faults.append((row, *_classify(name, value), str(value)))
                 break
-            record |= value if name == "sound" else {name: value}
+            record |= value if isinstance(value, dict) else {name: value}
             if name == "heard":
                 record["mismatch"] = mismatch(text, value, language)
         records.append(record)
@@ -61,10 +64,29 @@ def measure_corpus(
         name: np.array([record[name] for record in records], object if blank == "" else float)
         for name, blank in UNMEASURED.items()
     }
+    columns["repeats"] = _find_repeats(corpus["id"], records)
+    voices = compare_voices(found["voice"], corpus["speaker"])
+    columns["voice_change"], columns["voice_distance"] = voices
+    if asr is None and "mismatch" in corpus.columns:  # as `segment` or `transcribe` heard it
+        given = corpus["mismatch"].tolist()
+        columns["mismatch"][:] = [each if isinstance(each, float) else np.nan for each in given]
     if asr is not None and "transcribed_by" in corpus.columns:  # its own text proves nothing
         own = corpus["transcribed_by"] == name_of(asr)
         columns["mismatch"][own & (columns["mismatch"] == 0)] = np.nan
     return columns, sorted(faults, key=lambda fault: fault[1])
+
+
+def _find_repeats(ids: np.ndarray, records: list[dict]) -> np.ndarray:
+    """Return for each row the id of the first row with the same recording, or "" for that row."""
+    nothing = np.empty(0, np.uint32)
+    copies = fingerprints.find_copies([record.get("fingerprint", nothing) for record in records])
+    repeats, seen = np.full(len(ids), "", object), dict[object, int]()
+    for row, record in enumerate(records):
+        # Equal samples are a repeat even if the clip is too short or steady for a fingerprint.
+        earlier = copies.get(row, seen.setdefault(record.get("digest", row), row))
+        if earlier != row:
+            repeats[row] = repeats[earlier] or ids[earlier]
+    return repeats
 
 
 def _classify(measure: str, error: DataError) -> tuple[str, str]:
@@ -85,6 +107,21 @@ def _find_misfits(learnt: str, examples: list[hmm.Example]) -> list[float]:
     return [each.misfit for each in hmm.Aligner.from_bytes(learnt.encode()).align_all(examples)]
 
 
+def _measure_room(power: np.ndarray, spoken: np.ndarray) -> dict[str, float]:
+    return {
+        "snr": acoustics.estimate_snr(power),
+        "reverb": acoustics.estimate_reverb(power),
+        "speech": spoken.sum() * speech.STEP if speech.is_enough(spoken) else 0,
+    }
+
+
+_HEARING = {
+    "bands": Extractor(
+        acoustics.band_power, version=_VERSION, sample_rate=acoustics.RATE, keep=False
+    ),
+    "room": Extractor(_measure_room, version=_VERSION, needs=("bands", "spoken")),
+    "fingerprint": Extractor(fingerprints.fingerprint, version=_VERSION, needs=("bands",)),
+}
 _NO_SYMBOLS = DataError("The text has no symbols.")  # which the checks of the text report
 _ALIGNING = {
     "example": Extractor(hmm.make_example, needs=("symbols", "audio", "rate"), keep=False),
@@ -109,35 +146,23 @@ def _measure(window: float, clip: Clip) -> dict[str, float | str]:
     if power.max(initial=0) < 10 ** (_SILENT_DB / 10):
         raise AudioError(f"{name} is silent, below {_SILENT_DB} dB. Record it again.", "silent")
 
-    # Noise and bandwidth are judged on frames of 20 ms, each made of two of `power`'s.
-    speech, pairs = levels.speech_frames(power), len(power) // 2
+    # The bandwidth is judged on frames of 20 ms, each made of two of `power`'s.
+    loud, pairs = levels.speech_frames(power), len(power) // 2
     frames = wave[: 2 * pairs * hop].reshape(pairs, -1)
-    sample = np.minimum(speech[:: len(speech) // 32 + 1] // 2, pairs - 1)
+    sample = np.minimum(loud[:: len(loud) // 32 + 1] // 2, pairs - 1)
     return {
         "seconds": seconds,
         "rate": rate,
         "channels": clip.samples.shape[1],
         "streamed": float(clip.streamed and clip.format != "MP3"),  # as MP3s often are
         "level": levels.speech_level(power),
-        "snr": _estimate_snr((power[: 2 * pairs : 2] + power[1::2]) / 2),
-        "lead": speech[0] * hop / rate,
-        "tail": (len(power) - 1 - speech[-1]) * hop / rate,
+        "lead": loud[0] * hop / rate,
+        "tail": (len(power) - 1 - loud[-1]) * hop / rate,
         "clipped": sum(_count_flat(channel, top, bottom) for channel in clip.samples.T),
         "bandwidth": _find_bandwidth(frames[sample], rate),
         # The frames' powers tell two recordings apart as well as their samples do.
         "digest": f"{len(wave)}:{hashlib.sha256(power.tobytes()).hexdigest()[:24]}",
     }
-
-
-def _estimate_snr(power: np.ndarray) -> float:
-    """Return the speech's power over the noise's in dB, from -10 up, given each frame's power."""
-    power = power[power > power.max() * 1e-9]  # digital silence is padding, and hides the noise
-    # Noise alone fills the pauses and the closures of stops: the frames near the quietest.
-    quiet = power <= 2 * np.partition(power, len(power) // 20)[len(power) // 20]
-    if quiet.all():
-        return -10.0
-    first, last = np.flatnonzero(~quiet)[[0, -1]]  # long silent ends must not dilute the speech
-    return 10 * np.log10(max(power[first : last + 1].mean() / power[quiet].mean() - 1, 0.1))
 
 
 def _count_flat(wave: np.ndarray, top: float, bottom: float) -> int:

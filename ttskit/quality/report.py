@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -58,21 +58,32 @@ class Report:
 
     corpus: Corpus  # every row that could be read
     findings: list[Finding]  # errors first, kind by kind, and the worst of each kind first
-    clean: Corpus  # the rows without errors
+    clean: Corpus  # the rows that are fit to train on; its `skipped` lists the others
     measures: dict[str, np.ndarray]  # one value per row of `corpus`: seconds, level, bandwidth...
     _settings: dict[str, str]  # the arguments of `audit`, for the page
+    _reasons: dict[str, list[str]]  # by id, the kinds that keep a row out of `clean`
 
     @property
     def errors(self) -> list[Finding]:
-        """The findings that keep a row out of `clean`."""
+        """The findings of rows that cannot be used at all."""
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def lost_minutes(self) -> dict[str, float]:
+        """The minutes that each kind keeps out of `clean`, the most first. A row counts once."""
+        lost = defaultdict[str, float](float)
+        for id, seconds in zip(self.corpus["id"], self.measures["seconds"].tolist()):
+            if id in self._reasons and seconds > 0:
+                lost[self._reasons[id][0]] += seconds / 60
+        return dict(sorted(lost.items(), key=lambda item: -item[1]))
 
     def to_json(self) -> str:
         """Return the counts and every finding as JSON."""
         counts = {"rows": len(self.corpus), "clean": len(self.clean)}
         kinds = Counter(finding.kind for finding in self.findings)
         findings = [asdict(finding) for finding in self.findings]
-        return json.dumps({"version": 1, **counts, "kinds": kinds, "findings": findings}, indent=1)
+        about = {"version": 1, **counts, "kinds": kinds, "lost_minutes": self.lost_minutes}
+        return json.dumps(about | {"findings": findings}, indent=1)
 
     def to_html(self) -> str:
         """Return a self-contained web page: what was checked, what to fix first, and where."""
@@ -117,6 +128,7 @@ class Report:
             "Settings": ", ".join(f"{name} {v}" for name, v in self._settings.items()),
             "Rows": f"{rows:,} in all = {rows - usable:,} unusable + {doubted:,} usable with "
             f"warnings + {usable - doubted:,} with no finding",
+            "Left out": ", ".join(f"{kind} {m:,.2f} min" for kind, m in self.lost_minutes.items()),
         }
         return {name: value for name, value in about.items() if value}
 
@@ -169,6 +181,8 @@ class Report:
             if rest := count - len(rows):
                 rows.append((f"and {rest:,} more", ""))
             groups.append((f"{severity}: {kind} ({count:,})", rows))
+        if lost := [(kind, f"{minutes:,.2f} min") for kind, minutes in self.lost_minutes.items()]:
+            groups.append(("left out of the clean corpus", lost))
         return groups
 
     def _repr_html_(self) -> str:

@@ -32,10 +32,11 @@ _TAIL = b"\n]}\n"
 _CLIP_TYPES = (str, str | None, int | float, int | float | None, str, bool)  # of a Subject
 _VERDICTS = ("keep", "reject")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell these, but UTF-8 cannot
-# The errors of an audit that a new text, or a new start and end, can fix.
+# The findings that a new text, or a new start and end, can fix.
 _FIXES = {
-    "text": ("empty text", "unknown symbols", "unalignable"),
-    "start": ("bad segment", "too short", "too long", "unalignable"),
+    "text": ("empty text", "unknown symbols", "unalignable", "wrong transcript"),
+    "start": ("bad segment", "too short", "too long", "unalignable", "two speakers"),
+    "speaker": ("wrong speaker",),
 }
 # The errors that Keep cannot overrule, since the row would have no sound or no text.
 _FATAL = {"empty text", "bad segment", "too long", "channels cancel", "non-finite audio"}
@@ -102,8 +103,8 @@ class Review:
     def apply(self, data: Selectable | Report) -> Corpus:
         """Return the rows of a corpus, store or report, corrected and without the rejected ones.
 
-        A report's rows with errors are left out too, unless they were kept or their errors were
-        fixed: a text error by a correction, a time error by a cut. A row with no usable audio or no
+        The rows that a report's `clean` lacks are left out too, unless they were kept or fixed: a
+        text by a correction, a time or two speakers by a cut. A row with no usable audio or no
         text cannot be kept. A warning names the decisions that are not applied.
         """
         return apply_outcome(self._outcome(as_corpus(data)), data)
@@ -314,13 +315,12 @@ def correct(outcome: Outcome, corpus: Corpus) -> Corpus:
 
 def apply_outcome(outcome: Outcome, data: Selectable | Report) -> Corpus:
     corpus, findings = as_corpus(data), findings_by_id(data)
-    usable = set((data.clean if isinstance(data, Report) else corpus)["id"])
+    reasons = data._reasons if isinstance(data, Report) else {}
     kept, refused = np.zeros(len(corpus), bool), []
     for row, id in enumerate(corpus["id"]):
         decision = outcome.decisions.get(id, {})
-        errors = {f.kind for f in findings.get(id, ()) if f.severity == "error"}
-        fixed = errors and errors <= _fixed(decision)
-        if decision.get("verdict", "keep" if id in usable or fixed else "") != "keep":
+        fixed = _fixed(decision).issuperset(reasons.get(id, ()))
+        if decision.get("verdict", "keep" if fixed else "") != "keep":
             continue
         if obstacle := find_obstacle(findings.get(id, ()), decision):
             refused.append(obstacle)
