@@ -460,6 +460,13 @@ def test_a_lasso_decides_on_many_of_100_000_clips_with_one_undo(lab):
     lab.page.mouse.click(*lab.spot(1.005, 1.005))  # just beyond the last clip's corner
     lab.shows("99999")
     lab.plays(2)
+    lab.page.keyboard.down("Control")
+    lab.page.mouse.wheel(0, -100)  # which zooms in on that corner, by e to the power of 0.3
+    lab.page.mouse.click(*lab.spot(0, 1))
+    expect(lab.heading.locator("b")).to_have_text(re.compile(r"996(29|3[012])"))
+    lab.page.keyboard.up("Control")
+    lab.press("m", "m")  # the whole map again
+    lab.settle()
 
     lab.lasso((-0.03, -0.03), (0.2, -0.03), (0.2, 0.5), (-0.03, 0.5))
     expect(lab.root.locator(".tk-map [role=status]")).to_contain_text("selected")

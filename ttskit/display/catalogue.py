@@ -91,7 +91,7 @@ class Catalogue:
         self._start, self._unread = start, np.isnan(self._measures["seconds"])
 
     def menus(self, outcome: Outcome) -> dict[str, Any]:
-        """Return the choices for each menu of a `Query`. A speaker is a name and a label."""
+        """Return the choices for each menu of a `Query` (a speaker has a name and a label)."""
         speakers = sorted(set(self._speakers(slice(None), outcome)) - {""})
         kinds = {f.kind for found in self.findings.values() for f in found}
         kinds |= {stray.kind for stray in self.strays}
@@ -100,6 +100,7 @@ class Catalogue:
             "show": [*states, *["with findings"] * bool(kinds), *sorted(kinds)],
             "speaker": list(label_names(speakers).items()),
             "sort": self._names,
+            "clips": len(self.ids),
         }
 
     def find(self, query: Query, outcome: Outcome) -> np.ndarray:

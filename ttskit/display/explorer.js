@@ -163,7 +163,8 @@ class Explorer {
     const { speaker: menu } = this.controls;
     const { value, options } = menu;
     this.speakers = new Map(this.model.get("menus").speaker); // each name's label
-    const names = value && !this.speakers.has(value) ? [[value, value]] : []; // the list is still its
+    // A chosen speaker stays in the menu, even if all of their clips have been named anew.
+    const names = value && !this.speakers.has(value) ? [[value, value]] : [];
     menu.replaceChildren(options[0]);
     for (const [name, label] of [...this.speakers, ...names]) menu.add(new Option(label, name));
     Object.assign(menu, { value, hidden: menu.length < 2 });
@@ -305,7 +306,7 @@ class Explorer {
       for (const entry of known) if (entry?.key === fresh.key) entry.decision = fresh.decision;
     }
     if (page.problem) {
-      const id = "key" in request && page.decided[0].id;
+      const id = request.key !== undefined && page.decided[0].id;
       const what = [id, request.change?.text].filter(Boolean).join(", ");
       this.problem.textContent = `Not done${what && ` (${what})`}: ${page.problem}`;
     }

@@ -28,15 +28,14 @@ class ClipMap {
   constructor(explorer) {
     this.explorer = explorer;
     this.keys = this.groups = this.points = this.legend = this.selected = this.loop = [];
-    this.slots = new Map([
-      ["kept", 3],
-      ["rejected", 4],
-    ]); // a label keeps its colour while it can
-    const { sort, speaker } = explorer.model.get("menus");
+    this.slots = new Map(Object.entries({ kept: 3, rejected: 4 })); // each label's lasting colour
+    const { sort, speaker, clips } = explorer.model.get("menus");
     const menu = (ariaLabel, word, names, onchange) =>
       make("select", { ariaLabel, onchange }, ...names.map((n) => new Option(word + n, n)));
     this.across = menu("Across", "→ ", sort, () => this.fetch(true));
     this.across.add(new Option("by voice", ""), 0);
+    // Placing by voice decodes every clip, so a large corpus waits until that is chosen.
+    this.across.value = clips > 2000 ? "seconds" : "";
     this.up = menu("Up", "↑ ", sort, () => this.fetch(true));
     this.up.value = sort.includes("snr") ? "snr" : "pace";
     const colours = ["speaker", "finding", "decision"];
@@ -105,8 +104,6 @@ class ClipMap {
 
   toggle() {
     this.element.hidden = !this.element.hidden;
-    // Placing by voice listens to every clip, so a large corpus waits until that is chosen.
-    if (!this.request) this.across.value = this.explorer.page.count > 2000 ? "seconds" : "";
     this.fetch(true);
   }
 
@@ -118,8 +115,10 @@ class ClipMap {
     const map = { colour: this.colour.value };
     if (moved) map.axes = this.across.value ? [this.across.value, this.up.value] : [];
     const number = this.explorer.send({ map });
-    if (moved) this.request = number;
-    if (moved) this.draw();
+    if (moved) {
+      this.request = number;
+      this.draw();
+    }
     this.explorer.render();
   }
 
@@ -159,10 +158,8 @@ class ClipMap {
   decide(change) {
     if (!this.selected.length) return;
     this.explorer.focus(false);
-    this.explorer.decide(
-      change,
-      this.selected.map((i) => this.keys[i]),
-    );
+    const keys = this.selected.map((i) => this.keys[i]);
+    this.explorer.decide(change, keys);
     this.select(() => false);
   }
 
