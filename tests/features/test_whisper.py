@@ -112,6 +112,8 @@ def test_a_loop_is_ended_early_and_spares_the_rest_of_its_batch(pipeline, clips)
 
 def test_only_an_unsure_clip_gets_a_whole_window():
     class Mock(whisper.Whisper):
+        model = torch.nn.Identity()
+
         def encode(self, wave):  # the first sample stands for the confidence
             return torch.tensor([[wave[0], len(wave) / RATE]])
 

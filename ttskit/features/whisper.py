@@ -7,8 +7,8 @@ on its own clip alone.
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,13 +18,13 @@ RATE = 16_000
 WINDOW = 30 * RATE
 MAX_TOKENS = 220  # CTranslate2 stops at 224, so a text this long may have been cut off
 _UNSURE = -0.5  # a mean log probability below this gets the clip a whole window
-_CACHE_BYTES = 2**31  # the most memory for the decoder's view of a batch
+_paddings = WeakKeyDictionary[Any, torch.Tensor]()  # by model
 
 
 class Whisper(ABC):
     """What the two libraries that run Whisper share."""
 
-    batch_size = 8  # windows that are decoded at once
+    model: Any
 
     def hear(self, waves: list[np.ndarray], language: str | None) -> list[tuple[str, bool]]:
         """Return the text of each wave of up to 30 s, and whether it came to an end."""
@@ -39,17 +39,19 @@ class Whisper(ABC):
     def _decode_all(
         self, waves: list[np.ndarray], margin: int, language: str | None
     ) -> list[tuple[str, float]]:
-        states = self._padding.repeat(len(waves), 1, 1)
+        states = self._encode_padding().repeat(len(waves), 1, 1)
         for row, wave in zip(states, waves):
             own = self.encode(np.pad(wave, (0, margin))[:WINDOW])
             row[: len(own)] = own
-        return [x for some in states.split(self.batch_size) for x in self.decode(some, language)]
+        size = 16 if states.shape[2] < 1024 else 6  # from "medium" up, a window takes 0.3 to 0.5 GB
+        return [result for some in states.split(size) for result in self.decode(some, language)]
 
-    @cached_property
-    def _padding(self) -> torch.Tensor:
-        # Padding lies 80 dB below a window's peak, so a beep gives it the level that speech does.
-        beep = 0.05 * np.sin(np.arange(RATE // 4, dtype=np.float32) / 5)
-        return self.encode(np.pad(beep, (0, WINDOW - len(beep))))
+    def _encode_padding(self) -> torch.Tensor:
+        if self.model not in _paddings:
+            # Padding lies 80 dB below a window's peak, so a beep gives it a realistic level.
+            beep = 0.05 * np.sin(np.arange(RATE // 4, dtype=np.float32) / 5)
+            _paddings[self.model] = self.encode(np.pad(beep, (0, WINDOW - len(beep))))
+        return _paddings[self.model]
 
     @abstractmethod
     def encode(self, wave: np.ndarray) -> torch.Tensor:
@@ -66,9 +68,6 @@ class TorchWhisper(Whisper):
     def __init__(self, pipeline: Any) -> None:
         self.model, self.tokenizer = pipeline.model, pipeline.tokenizer
         self.mel = pipeline.feature_extractor
-        config = self.model.config  # each decoder layer keeps a key and a value for every frame
-        cached = 2 * config.decoder_layers * config.max_source_positions * config.d_model
-        self.batch_size = _CACHE_BYTES // (cached * self.model.dtype.itemsize)
 
     def encode(self, wave: np.ndarray) -> torch.Tensor:
         encoder = self.model.get_encoder()  # whose own `forward` insists on 30 s

@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from ttskit.features.extractors import Feature, from_feature
 from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import check_wave
 from ttskit.features.recognition import Asr, recognizer
+from ttskit.features.speakers import Embed, unit_vector
 from ttskit.quality.cepstra import CEPSTRA, warped_distance
 from ttskit.summaries import counted, summary_html
 from ttskit.text.spelling import letters, split_words
@@ -122,7 +123,7 @@ def evaluate(
     *,
     reference: Corpus | None = None,
     asr: Asr | None = None,
-    embed: Callable[[np.ndarray], Any] | Feature | None = None,
+    embed: Embed = None,
 ) -> Evaluation:
     """Score generated speech, for the whole corpus (`scores`) and for each clip (`measures`).
 
@@ -168,13 +169,11 @@ def evaluate(
 
 def _unit_vectors(corpus: Corpus, values: list[np.ndarray]) -> np.ndarray:
     """Return the clips' speaker vectors, scaled to length 1, as `(clips, size)`."""
-    vectors = [value.squeeze().astype(float) for value in values]
-    for row in (row for row, vector in enumerate(vectors) if vector.ndim != 1 or not vector.any()):
-        raise DataError(
-            f"{where(corpus, row)}: embed= gave shape {vectors[row].shape}, or only zeros. Return "
-            "one vector that is not zero, such as the mean over the frames."
-        )
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    vectors = []
+    for row, value in enumerate(values):
+        with located(where(corpus, row)):
+            vectors.append(unit_vector(value))
+    return np.stack(vectors)
 
 
 def _split_texts(corpus: Corpus) -> list[list[str]]:
