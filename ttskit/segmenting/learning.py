@@ -4,7 +4,7 @@ The model is the one that learns durations. Each sound is scored by a model that
 from that sound, so that a wrong guess cannot confirm itself.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,17 +13,22 @@ import numpy as np
 
 from ttskit.features.durations import hmm
 from ttskit.features.durations.viterbi import SILENCE, best_paths
-from ttskit.segmenting.searching import GAP, STATES, Chain, Search
+from ttskit.segmenting.searching import GAP, STATES, Chain, Search, locate
 
-ROUNDS = 10
-_FIXED = 3  # of them keep the first guess, since the model is still too poor to improve on it
+ROUNDS = 8
+_FIXED = 2  # of them keep the first guess, since the model is still too poor to improve on it
 _REACH = 150  # letters by which a sound may move in a round
 _BATCH = 24  # sounds that are aligned at once
+# All that is known before learning: how loud and how low-pitched a kind of letter is in most
+# languages. These are the first two cepstra, in standard deviations from the recording's mean.
+_KINDS = {"aeiouy": (0.7, 0.5), "lrw": (0.4, 0.7), "mn": (-0.1, 0.7), "sxz": (-0.3, -1.5)}
+_KINDS |= {"cfkpt": (-0.6, -0.8)}
+_OTHER, _QUIET = (-0.1, 0.0), (-1.7, -0.6)
 
 
 @dataclass
 class Take:
-    """Consecutive sounds of a recording, and what is believed of their words."""
+    """N consecutive sounds of a recording, and what is believed of their words."""
 
     chain: Chain
     frames: list[np.ndarray]  # (T, 39) for each sound
@@ -45,26 +50,30 @@ class Take:
         letters = np.diff(self.chain.required[self.spans])[:, 0]
         return letters.sum() / self.seconds[letters > 0].sum() if letters.any() else 13
 
-    def search(self, guide: np.ndarray | None = None) -> Search:
-        """Return a search near the present spans, and near a guide's (N, 2) ranges of letters."""
-        ranges = self.chain.letters[self.spans]
-        ranges = np.stack([ranges, ranges if guide is None else guide], axis=1) + [-_REACH, _REACH]
-        near = (ranges[max(k - 1, 0) : k + 2].reshape(-1, 2) for k in range(len(ranges)))
-        windows = list(map(self.chain.near, near))
-        return Search(self.chain, self.seconds, self.pauses, self.rate, windows)
-
     def words(self, k: int) -> np.ndarray:
         """Return the words of a sound that are not optional."""
         words = np.arange(*self.spans[k])
-        return words[~self.chain.optional[words]]
+        return words[~self.chain.script.optional[words]]
+
+    def guess(self, score: Callable[[int], np.ndarray], unscripted: float) -> None:
+        """Find the words by a rough model, knowing neither their place nor the reader's rate."""
+        chain, count = self.chain, len(self.seconds)
+        reach = 25 * self.seconds.sum() + _REACH  # letters that even the quickest does not exceed
+        end = len(chain.units)
+        if end > reach:
+            scores = np.concatenate(list(map(score, range(count))))
+            end = np.max([locate(scores, chain.units, rate) for rate in (12, 18)], axis=0).argmax()
+        windows = [chain.near(np.array([[end - reach, end + 3 * _REACH]]))] * count
+        evidence = partial(_against, score, unscripted)
+        self.spans = Search(chain, self.seconds, self.pauses, windows, evidence, 13, 0.3).spans()
 
 
 class Path(NamedTuple):
     """Some words, aligned with the T frames of a sound."""
 
     states: np.ndarray  # (T,)
-    costs: np.ndarray  # (T,): how much likelier the best state of all is, in nats
-    speech: np.ndarray  # (T,) bool: that state is not silence
+    costs: np.ndarray  # (T,): how much likelier the best of all states is, in nats
+    speech: np.ndarray  # (T,) bool: that best state is not silence
 
 
 class Learner:
@@ -72,29 +81,62 @@ class Learner:
 
     def __init__(self, units: tuple[str, ...]) -> None:
         self.units, self.count = units, 1 + STATES * (len(units) + 1)
-        # One frame of zeros in a state that no letter has keeps the model defined without data.
-        self.sums = np.eye(self.count)[-1], np.zeros((39, self.count)), np.eye(39)
+        # One frame of zeros, in a state that no letter has, keeps the model defined without data.
+        counts = np.arange(self.count) == self.count - 1
+        self.sums: tuple[np.ndarray, ...] = counts, np.zeros((39, self.count)), np.eye(39)
 
-    def learn(self, take: Take, states: dict[int, np.ndarray]) -> None:
-        """Replace what was learnt from a take by these states of its sounds' frames."""
-        for sign, paths in (-1, take.states), (1, states):
-            for k, path in paths.items():
-                self.sums = self._add(take.frames[k], path, sign)
-        take.states = states
+    def begin(self, take: Take) -> None:
+        """Make a first guess at a take's words, from loud vowels, hissing and the like."""
+        from anyascii import anyascii
+
+        latin = [anyascii(unit)[:1].lower() or "?" for unit in (*self.units, "?")]
+        kinds = [next((_KINDS[kind] for kind in _KINDS if char in kind), _OTHER) for char in latin]
+        halves = np.array(kinds)[:, None].repeat(STATES, axis=1)
+        if np.isin(latin, list("aeiouy"))[take.chain.units].mean() < 0.3:
+            halves[:, -1] += (
+                _KINDS["aeiouy"] - halves[:, -1]
+            ) / 2  # unwritten vowels, as in Arabic
+        typical = np.vstack([_QUIET, *halves])
+        every = np.concatenate([frames[:, :2] for frames in take.frames])
+        mean, deviation = every.mean(axis=0), every.std(axis=0) + 1e-3
+
+        def score(k: int) -> np.ndarray:
+            distances = (((take.frames[k][:, None, :2] - mean) / deviation - typical) ** 2).sum(2)
+            return distances.min(axis=1, keepdims=True) - distances
+
+        take.guess(score, 1.2)
+
+    def train(self, takes: Sequence[Take]) -> Iterator[None]:
+        """Learn from the takes' guessed spans. Yield after the flat start and after each round."""
+        for take in takes:
+            chains = {k: take.chain.of(take.words(k)) for k in range(len(take.spans))}
+            flat = {k: hmm.flat_start(take.frames[k], c) for k, c in chains.items() if c.any()}
+            self.learn(take, flat)
+        yield
+        for done in range(ROUNDS):
+            for take in takes:
+                if done >= _FIXED:
+                    take.spans = self.search(take).spans()
+                self.relearn(take)
+            yield
 
     def score(self, take: Take, k: int) -> np.ndarray:
         """Return a sound's (T, states) scores, by the model of all the other sounds."""
         sums = self._add(take.frames[k], take.states[k], -1) if k in take.states else self.sums
         return hmm.estimate(self.units, *sums).score(take.frames[k])
 
-    def evidence(self, take: Take, k: int) -> np.ndarray:
-        """Return by how much `score` beats that of speech that is not in the script."""
-        scores = self.score(take, k)
-        return scores + take.unscripted * (scores[:, [SILENCE]] < 0)
+    def search(self, take: Take, guide: np.ndarray | None = None) -> Search:
+        """Return a search near a take's spans, and near a guide's (N, 2) ranges of letters."""
+        ranges = take.chain.letters[take.spans]
+        ranges = np.stack([ranges, ranges if guide is None else guide], axis=1) + [-_REACH, _REACH]
+        near = (ranges[max(k - 1, 0) : k + 2].reshape(-1, 2) for k in range(len(ranges)))
+        windows = list(map(take.chain.near, near))
+        evidence = partial(_against, partial(self.score, take), take.unscripted)
+        return Search(take.chain, take.seconds, take.pauses, windows, evidence, take.rate)
 
     def force(self, take: Take, texts: Sequence[tuple[int, np.ndarray]]) -> dict[int, Path]:
-        """Align pairs of a sound and words. Return the paths by the pairs' places, if any fit."""
-        chains = [np.append(take.chain.of(words), SILENCE) for _, words in texts]
+        """Align pairs of a sound and words. Return paths by pair, except where none is possible."""
+        chains = [take.chain.of(words) for _, words in texts]
         sizes = [len(take.frames[k]) for k, _ in texts]
         order = [n for n in np.argsort(sizes) if 0 < np.count_nonzero(chains[n]) < sizes[n]]
         found = {}
@@ -116,28 +158,23 @@ class Learner:
             take.misfit, take.chance = _mean_cost(paths), _mean_cost(controls)
         self.learn(take, {k: path.states for k, path in paths.items()})
 
-    def improve(self, take: Take, guide: np.ndarray | None = None) -> None:
-        """Find each sound's words again, and learn from them."""
-        take.spans = take.search(guide).by_sound(partial(self.evidence, take))
-        self.relearn(take)
-
-    def train(self, takes: Sequence[Take]) -> Iterator[None]:
-        """Learn from a first guess at the takes' spans. Yield after that and after each round."""
-        for take in takes:
-            chains = {k: take.chain.of(take.words(k)) for k in range(len(take.spans))}
-            self.learn(
-                take, {k: hmm.flat_start(take.frames[k], c) for k, c in chains.items() if len(c)}
-            )
-        yield
-        for done in range(ROUNDS):
-            for take in takes:
-                (self.relearn if done < _FIXED else self.improve)(take)
-            yield
+    def learn(self, take: Take, states: dict[int, np.ndarray]) -> None:
+        """Replace what was learnt from a take by these states of its sounds' frames."""
+        for sign, paths in (-1, take.states), (1, states):
+            for k, path in paths.items():
+                self.sums = self._add(take.frames[k], path, sign)
+        take.states = states
 
     def _add(self, frames: np.ndarray, states: np.ndarray, sign: int) -> tuple[np.ndarray, ...]:
         members, columns = states[:, None] == np.arange(self.count), frames.T.astype(float)
         own = members.sum(axis=0), columns @ members, columns @ columns.T
         return tuple(total + sign * part for total, part in zip(self.sums, own))
+
+
+def _against(score: Callable[[int], np.ndarray], unscripted: float, k: int) -> np.ndarray:
+    """Return by how much a sound's scores beat those of speech that is not in the script."""
+    scores = score(k)
+    return scores + unscripted * (scores[:, [SILENCE]] < 0)
 
 
 def _mean_cost(paths: dict[int, Path]) -> float:
