@@ -1,5 +1,6 @@
 """Which rows a review's decisions belong to. docs/explorer.md gives the rules."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from ttskit.corpus.table import spans_of
 Decision = dict[str, Any]  # any of PARTS. In a record, None takes a part back.
 
 PARTS = ("verdict", "text", "start", "end", "speaker")
+_CUT_ID = re.compile(r"(.+)_(\d{8,})_(\d{8,})")  # from `segment`: a name, and times in ms
 _SAME_CLIP = 0.8  # the share of the shorter of two clips that must overlap
 _PADDING = 0.1  # seconds by which neighbours may overlap without sharing a word
 
@@ -71,6 +73,11 @@ class Follower:
         cells = ((id, sources.parse(source)) for id, (source, _, _) in self._spans.items())
         return {f"{Path(at.file).stem}-{at.row}": id for id, at in cells if at.column}
 
+    @cached_property
+    def _cut_from(self) -> dict[str, str]:
+        """The id of one clip of each recording that `segment` cut, by the recording's name."""
+        return {cut[1]: cut[0] for cut in map(_CUT_ID.fullmatch, self._spans) if cut}
+
     def identify(self, ids: Iterable[str] | None = None) -> None:
         """Hash the audio of the rows with these ids, or of all rows."""
         if len(self._clips) == len(self._spans):
@@ -99,6 +106,12 @@ class Follower:
                 own.append((id, decision))
             elif old.hash is not None:
                 self._carry_over(old, merge(decision), outcome)
+            elif (cut := _CUT_ID.fullmatch(old.id)) and cut[1] in self._cut_from:
+                # Only the id was recorded, as by an earlier release, but it tells the clip.
+                self.identify()
+                hash = self._clips[self._cut_from[cut[1]]].hash
+                clip = Subject(old.id, hash, int(cut[2]) / 1000, int(cut[3]) / 1000)
+                self._carry_over(clip, merge(decision), outcome)
         for id, decision in own:
             outcome.add(id, decision)
         return outcome
