@@ -8,8 +8,12 @@ import pytest
 import soundfile
 
 import ttskit as tk
+from tests.support import child_env
 from tests.toys import write_tone
+from ttskit import audio
 from ttskit.cli import main
+
+READINGS = "sonnet.mp3", "rights_en.mp3"
 
 
 @pytest.mark.slow
@@ -62,11 +66,51 @@ def test_cut_takes_a_real_reading_to_a_piper_folder(data, tmp_path, capsys):
     kept, printed = tk.read_corpus(tmp_path / "voice"), capsys.readouterr().out
     assert kept.load_audio(0)[1] == 22_050 and max(kept["seconds"]) <= 4
     assert f"Kept  {kept['seconds'].sum() / 60:6.1f} min  clips: {len(kept)}" in printed
-    assert re.search(r"Lost +0.\d min  no pause: \d+\n +sonnet.mp3, [\d.]+ to", printed)
+    assert re.search(r"Lost +0.\d min  [a-z ]+: \d+\n +sonnet.mp3, [\d.]+ to", printed)
     assert main(command) == 2 and "not empty" in capsys.readouterr().err
     command[1:3] = ["absent.mp3", str(tmp_path / "other")]  # options are checked first
     for options, name in (["--val", "2"], "val="), (["--format", "styletts2"], "language"):
         assert main([*command, *options]) == 2 and name in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_cut_by_a_script_needs_no_model_and_counts_each_speaker(data, tmp_path):
+    folder = data / "recordings"
+    waves = [audio.load(str(folder / name), sample_rate=16_000)[0] for name in READINGS]
+    soundfile.write(tmp_path / "talk.wav", np.concatenate(waves), 16_000)
+    texts = [(folder / name).with_suffix(".txt").read_text("utf-8") for name in READINGS]
+    (tmp_path / "talk.txt").write_text("\n".join(texts), "utf-8")
+    code = "import sys, ttskit.cli as c; c.main(sys.argv[1:]); print('transformers' in sys.modules)"
+    options = [
+        "cut",
+        "talk.wav",
+        "voice",
+        "--text",
+        "talk.txt",
+        "--format",
+        "piper",
+        "--speakers=2",
+    ]
+    run = [sys.executable, "-c", code, *options]
+    printed = subprocess.check_output(run, cwd=tmp_path, env=child_env(), encoding="utf-8")
+    kept = tk.read_corpus(tmp_path / "voice")
+    assert printed.endswith("False\n") and kept["seconds"].sum() > 140
+    for speaker, word in ("speaker_1", "rights"), ("speaker_2", "thy"):
+        own = kept[kept["speaker"] == speaker]
+        assert f"{own['seconds'].sum() / 60:.1f} min  {speaker}: {len(own)}\n" in printed
+        assert word in " ".join(own["text"]).split()
+
+
+@pytest.mark.slow
+def test_cut_exports_only_what_the_audit_finds_clean(tmp_path, capsys):
+    demo, folder = tk.demo_corpus(), tmp_path / "takes"
+    folder.mkdir()
+    for i in range(7):
+        wave, rate = demo.load_audio(i % 6)  # the last take is a copy of the first
+        soundfile.write(folder / f"{i}.wav", np.pad(wave, rate), rate)
+    assert main(["cut", str(folder), str(tmp_path / "voice"), "--min-seconds", "0.5"]) == 0
+    assert "min  repeated audio: 1\n" in capsys.readouterr().out
+    assert sorted(path.name[0] for path in tmp_path.glob("voice/*/*.wav")) == list("012345")
 
 
 @pytest.mark.slow

@@ -66,27 +66,48 @@ def _cut(args: argparse.Namespace) -> int:
     longest = check_export(out, args.format, val=args.val, language=args.language)  # fails early
     if args.max_seconds is None:
         args.max_seconds = min(15, longest)
-    names = ("text", "asr", "language", "speaker", "min_seconds", "max_seconds", "encoding")
-    corpus = tk.segment(args.recordings, **_given(args, *names))
-    print(f"Kept  {corpus['seconds'].sum() / 60:6.1f} min  clips: {len(corpus):,}")
+    names = ("text", "asr", "language", "speaker", "speakers", "min_seconds", "max_seconds")
+    corpus = tk.segment(args.recordings, **_given(args, *names, "speech", "encoding"))
     for kind in sorted({lost.kind for lost in corpus.skipped}):
         stretches = [lost for lost in corpus.skipped if lost.kind == kind]
         seconds = sum((lost.end or 0) - (lost.start or 0) for lost in stretches)
         print(f"Lost  {seconds / 60:6.1f} min  {kind}: {len(stretches):,}")
         for lost in stretches[:3]:
             print(f"{'':18}{Path(lost.file).name}, {lost.message}")
-    if not len(corpus):
+    text = None if any(corpus["text"]) else False  # without any, the clips are for a vocoder
+    clean = _keep_clean(corpus, text) if len(corpus) else corpus
+    if not len(clean):
         raise tk.DataError("No clip was kept, so there is nothing to export.")
-    clips = corpus.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
+    _print_minutes("Kept", clean, "clips")
+    for speaker in sorted(set(clean["speaker"]) - {""}):
+        _print_minutes("", clean[clean["speaker"] == speaker], speaker)
+    clips = clean.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
     print(f"Wrote {out}")
-    findings = tk.audit(clips).findings
+    findings = tk.audit(clips, text=text).findings  # the export has settled rates and channels
     for kind in sorted({finding.kind for finding in findings}):
         found = [finding for finding in findings if finding.kind == kind]
-        print(f"Check {kind}: {len(found):,}, such as {found[0].id}")
+        example = f": {len(found):,}, such as {found[0].id}" if found[0].id else ""
+        print(f"Check {kind}{example}")
         print(f"{'':6}{found[0].message}")
     if findings:
         print(f"For the whole list: ttskit audit {shlex.quote(str(out))} --html report.html")
     return 0
+
+
+def _keep_clean(corpus: tk.Corpus, text: bool | None) -> tk.Corpus:
+    """Return the clips that an audit finds fit to train on, and print why the others are not."""
+    report = tk.audit(corpus, text=text)
+    dropped = set(corpus["id"]) - set(report.clean["id"])
+    causes = {found.id: found for found in reversed(report.findings) if found.id in dropped}
+    for kind in sorted({found.kind for found in causes.values()}):
+        ids = [id for id, found in causes.items() if found.kind == kind]
+        _print_minutes("Lost", corpus[[corpus.index(id) for id in ids]], kind)
+        print(f"{'':18}{ids[-1]}: {causes[ids[-1]].message}")
+    return report.clean
+
+
+def _print_minutes(label: str, clips: tk.Corpus, what: str) -> None:
+    print(f"{label:6}{clips['seconds'].sum() / 60:6.1f} min  {what}: {len(clips):,}")
 
 
 def _cache(args: argparse.Namespace) -> int:
@@ -146,7 +167,10 @@ def _parser() -> argparse.ArgumentParser:
     cut.add_argument("--text", help="a script or subtitles; default: the file beside each")
     cut.add_argument("--asr", metavar="MODEL", help="a recogniser, such as openai/whisper-small")
     cut.add_argument("--language", help="such as en or de")
-    cut.add_argument("--speaker", help="the speaker's name")
+    cut.add_argument("--speaker", help="the name of the only speaker")
+    cut.add_argument("--speakers", type=int, metavar="N", help="how many people speak")
+    about = "False cuts any sound by its level, such as singing"
+    cut.add_argument("--speech", type=lambda word: word.lower() != "false", help=about)
     cut.add_argument("--min-seconds", type=float, default=2, help="of a clip (%(default)s)")
     cut.add_argument("--max-seconds", type=float, help="of a clip (15, or the trainer's limit)")
     cut.add_argument("--encoding", help="the text's encoding, such as cp1252")
