@@ -29,7 +29,7 @@ def make_reading(data, path, snr, seed=0, clips=slice(None)):
     """Join the clips with pauses and white noise, and a stranger's sentence after the fifth."""
     rng = np.random.default_rng(seed)
     corpus = tk.read_corpus(data / "ljspeech/LJSpeech-1.1")[clips]
-    waves, words = [np.zeros(RATE // 2)], []
+    waves, words, announcement = [np.zeros(RATE // 2)], [], ()
 
     def add(wave):
         start = sum(map(len, waves)) / RATE
@@ -53,3 +53,34 @@ def make_reading(data, path, snr, seed=0, clips=slice(None)):
     lines = list(corpus["text"])
     lines.insert(2 * len(lines) // 3, UNREAD)
     return Reading(path, "\n".join(lines), words, announcement)
+
+
+def join_twi(data, path):
+    """Join the real Twi clips as they are. Return each one's start, end and sentence."""
+    corpus = tk.read_corpus(data / "common_voice/tw")
+    waves = [corpus.load_audio(i, 16_000)[0] for i in range(len(corpus))]
+    soundfile.write(path, np.concatenate(waves), 16_000)
+    times = np.cumsum([0, *map(len, waves)]) / 16_000
+    return list(zip(times, times[1:], corpus["text"]))
+
+
+def score_sentences(corpus, sentences):
+    """Return the share of the words that are kept, and the texts that are not their clip's.
+
+    Only the sentences' times are known, so a text must have words of each sentence that its clip
+    overlaps, and of no other. Of a sentence that the clip covers, it must have all.
+    """
+    wrong = []
+    for row in corpus:
+        near = [s for s in sentences if min(s[1], row["end"]) - max(s[0], row["start"]) > 0.5]
+        texts = [" ".join(text.split()) for _, _, text in near]
+        whole = " ".join(texts)
+        inner = row["text"] not in " ".join(texts[1:]) and row["text"] not in " ".join(texts[:-1])
+        # A part of a sentence is right only if the rest of it had time outside the clip.
+        before, after = whole.partition(row["text"])[::2]
+        fits = len(before) <= 25 * max(row["start"] - near[0][0], 0)
+        fits &= len(after) <= 25 * max(near[-1][1] - row["end"], 0)
+        if not (row["text"] in whole and inner and fits):
+            wrong.append(row["text"])
+    total = sum(len(text.split()) for _, _, text in sentences)
+    return len(" ".join(corpus["text"]).split()) / total, wrong

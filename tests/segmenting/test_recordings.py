@@ -1,5 +1,6 @@
 """Segmenting, on synthetic readings in which each phrase is a tone that a mock recogniser knows."""
 
+import json
 from functools import partial
 from itertools import groupby
 
@@ -185,6 +186,45 @@ def test_other_writing_systems_keep_their_punctuation(tmp_path, first, space, se
         tmp_path, [first, second], first + space + second, min_seconds=0, max_seconds=2.9
     )
     assert list(corpus["text"]) == [first, second]
+
+
+def test_a_chinese_script_loses_only_the_line_that_was_skipped(tmp_path):
+    lines = [
+        "港口静静地躺在灰色天空下。",
+        "从星期二起就没人见过渡船。",
+        "渔夫们都不愿意出海去寻找。",
+    ]
+    lines += [
+        "市长的小女儿说我们再等等。",
+        "傍晚海角后面升起一缕青烟。",
+        "大家都跑到码头上去看热闹。",
+    ]
+    said = [{"said": "la" * 20, "heard": line} for line in lines[:1] + lines[3:]]
+    corpus, _ = read(tmp_path, said, "".join(lines), language="zh")
+    assert list(corpus["text"]) == lines[:1] + lines[3:] and kinds(corpus) == ["unread text"]
+
+
+def test_one_channel_is_cut_by_the_text_beside_its_file(tmp_path):
+    asr, times = record(tmp_path / "a.wav", LINES)
+    wave, _ = soundfile.read(tmp_path / "a.wav")
+    soundfile.write(tmp_path / "a.wav", np.stack([np.roll(wave, RATE), wave], axis=1), RATE)
+    (tmp_path / "a.txt").write_text(SCRIPT, encoding="utf-8")
+    corpus = segment(f"{tmp_path}/a.wav#channel=1", asr=asr)
+    assert " ".join(corpus["text"]) == " ".join(LINES)
+    assert corpus[0]["id"].startswith("a_channel1_") and corpus[0]["audio"].endswith("#channel=1")
+    assert corpus[1]["start"] == pytest.approx(times[1][0] - 0.2, abs=0.02)
+
+
+def test_a_review_that_knows_only_the_ids_of_other_cuts_loses_nothing(tmp_path):
+    """An earlier release recorded no sound with a decision, and cut a few milliseconds apart."""
+    corpus, _ = read(tmp_path, LINES)
+    ids = [f"a_{row['start'] * 1000 + 30:08.0f}_{row['end'] * 1000 - 10:08.0f}" for row in corpus]
+    decisions = {ids[0]: {"verdict": "reject"}, ids[2]: {"text": "We shall go."}}
+    old = {"format": "ttskit review", "version": 2, "decisions": decisions}
+    (tmp_path / "review.json").write_text(json.dumps(old), encoding="utf-8")
+    with pytest.warns(UserWarning, match="1 left out.*corrected to 'We shall go.'"):
+        kept = tk.Review(tmp_path / "review.json").apply(corpus)
+    assert list(kept["id"]) == list(corpus["id"][[1, 3, 4]])
 
 
 def test_a_script_for_another_recording_is_refused(tmp_path):

@@ -136,7 +136,7 @@ def _fit(takes: Sequence[Take]) -> bool:
     jumps = np.array([np.count_nonzero(take.spans[1:, 0] != take.spans[:-1, 1]) for take in takes])
     seconds = np.array([take.seconds[list(take.states)].sum() for take in takes]) - 3 * jumps
     gains = np.array([1 - take.misfit / take.chance for take in takes])
-    whole = gains @ seconds.clip(min=0) > 0.25 * sum(take.seconds.sum() for take in takes)
+    whole = gains @ seconds.clip(min=0) > 0.2 * sum(take.seconds.sum() for take in takes)
     return bool(whole or seconds[gains > 0.4].sum() > _LEAST)  # or it covers a part, and well
 
 

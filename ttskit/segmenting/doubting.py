@@ -50,25 +50,35 @@ def _choose_words(learner: Learner, take: Take) -> tuple[list[np.ndarray], set[i
     one that the reader skipped is easily squeezed in beside its neighbour.
     """
     chain, script = take.chain, take.chain.script
-    texts, trials, chances = [take.words(k) for k in range(len(take.spans))], [], []
-    for k, words in enumerate(texts):
-        every = np.arange(*take.spans[k])
+    texts, trials = [take.words(k) for k in range(len(take.spans))], []
+    priors = []  # for each pair of trials: the chance that it is spoken, and the gain that says no
+    alone = {i for k, words in enumerate(texts) if not len(words) for i in range(*take.spans[k])}
+    for k, (words, (i, j)) in enumerate(zip(texts, take.spans)):
+        # The search passes over optional words at no cost, so those at a cut may be on either side.
+        while len(words) and i > 0 and script.optional[i - 1] and i - 1 not in alone:
+            i -= 1
+        while len(words) and j < len(script.words) and script.optional[j] and j not in alone:
+            j += 1
+        every = np.arange(i, j)
         for n in np.unique(script.line_of[every[script.optional[every]]]):
             trials += [(k, words), (k, np.union1d(words, every[script.line_of[every] == n]))]
-            chances.append(script.lines[n].chance)
+            line = script.lines[n]  # a short word, such as "When: ", is easily said unnoticed
+            short = line.chance > 0.1 and 0 < sum(map(str.isalpha, line.text)) < 6
+            priors.append((line.chance, _UNSPOKEN * (4 if short else 1)))
         for part in np.split(words, np.flatnonzero(chain.breaks[words[1:]] == 2) + 1):
             if 0 < len(part) < len(words) and np.ptp(chain.required[[part[0], part[-1] + 1]]) < 20:
                 trials += [(k, np.setdiff1d(words, part)), (k, words)]
-                chances.append(0.9)
+                priors.append((0.9, _UNSPOKEN))
     paths, unsure = learner.force(take, trials), set()
-    for n, chance in enumerate(chances):
+    for n, (chance, least) in enumerate(priors):
         (k, words), without, path = trials[2 * n + 1], paths.get(2 * n), paths.get(2 * n + 1)
         if path:
             before = without.costs.sum() if without else take.unscripted * path.speech.sum()
             gain = SCALE * (before - path.costs.sum()) + np.log(chance / (1 - chance))
-            if gain > _UNSPOKEN:
+            if gain > least:
                 texts[k] = np.union1d(texts[k], words)
-            if gain < (_SPOKEN if without else 0) and np.isin(words, texts[k]).all():
+            kept = np.isin(words, texts[k]).all()  # as a short sentence always is
+            if kept and gain < (_SPOKEN if without else 0):
                 unsure.add(k)
     return texts, unsure
 
@@ -91,6 +101,8 @@ def _check_edges(take: Take, pieces: list[Piece], margins: np.ndarray) -> Iterat
         if unscripted := any(piece.fault for piece in pieces[a + 1 : b]):
             # After so short a pause, the other sound may be the rest of a word.
             weak |= {k for k, _, _, pause in edges if pause < 0.3}
+        if len(edges) == 2 and -15 < np.diff(chain.letters[[edges[0][1], edges[1][1]]]) < 0:
+            weak, follows = {a, b}, False  # both claim the same word or two
         if follows and not unscripted:
             yield from range(a + 1, b + 1) if weak else ()
             for k in range(a + 1, b + 1):

@@ -9,8 +9,8 @@ import numpy as np
 
 from ttskit.audio.pauses import Sounds
 from ttskit.segmenting.cutting import NOT_IN_SCRIPT, Piece, gain_after, join
-from ttskit.segmenting.scripts import Script
-from ttskit.text.spelling import letters, spell
+from ttskit.segmenting.scripts import Script, spell_out
+from ttskit.text.spelling import letters
 
 Span = tuple[int, int]  # a first word, and the one after the last
 
@@ -28,7 +28,7 @@ def match(script: Script, sounds: Sounds, pieces: Sequence[Piece]) -> list[Piece
     """
     from rapidfuzz.distance import Indel
 
-    heard = [spell(piece.heard or "", script.language) for piece in pieces]
+    heard = [spell_out(piece.heard or "", script.language) for piece in pieces]
     spans, room = _locate(script, heard), measure_room(sounds, pieces, script.language)
     shares = [Indel.normalized_distance(script.spelled(*spans[k]), heard[k]) for k in spans]
     limit = min(0.25 + 2 * float(np.median(shares or [0])), 0.5)  # more of a good recogniser
@@ -161,7 +161,7 @@ def _settle(
 def measure_room(sounds: Sounds, pieces: Sequence[Piece], language: str) -> np.ndarray:
     """Return the letters that each piece has time for, at the speaker's usual rate."""
     seconds = np.array([sounds.voiced(piece) for piece in pieces])
-    counts = np.array([len(spell(piece.heard or piece.text, language)) for piece in pieces])
+    counts = np.array([len(spell_out(piece.heard or piece.text, language)) for piece in pieces])
     weights = counts.clip(max=50)  # a short piece says little about the rate
     return seconds * (np.median(np.repeat(counts / seconds, weights)) if weights.any() else 0)
 
@@ -170,8 +170,8 @@ def judge(piece: Piece, room: float, limit: float, language: str) -> tuple[str, 
     """Return the fault of a piece's text, by what was heard and the letters it has `room` for."""
     from rapidfuzz.distance import Indel, Levenshtein
 
-    text = spell(piece.text, language)
-    heard = text if piece.heard is None else spell(piece.heard, language)
+    text = spell_out(piece.text, language)
+    heard = text if piece.heard is None else spell_out(piece.heard, language)
     # The worst stretch of each kind of error, in letters, by Kadane's maximum subarray.
     worst = run = np.zeros(3)
     for edit in Levenshtein.opcodes(text, heard):

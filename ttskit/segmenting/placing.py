@@ -14,7 +14,7 @@ from ttskit.segmenting.aligning import Placement, Reading, align
 from ttskit.segmenting.cues import is_out_of_step, mark_pieces, place_cues
 from ttskit.segmenting.cutting import Piece, cut_in_pauses, group
 from ttskit.segmenting.matching import judge, match, measure_room
-from ttskit.segmenting.scripts import Line, Script
+from ttskit.segmenting.scripts import Line, Script, spell_out
 from ttskit.text.spelling import letters
 
 _USE_ASR = "give asr='openai/whisper-small' or another recogniser"
@@ -168,7 +168,10 @@ def _place_by_hearing(
 def _check_share(each: Recording, script: Script) -> None:
     """Refuse a text that explains little of the speech, and of which little is used."""
     good = [piece for piece in each.pieces if not piece.fault]
-    used, total = sum(len(letters(piece.text)) for piece in good), len(script.letters)
+    used, total = (
+        sum(len(spell_out(piece.text, each.language)) for piece in good),
+        len(script.letters),
+    )
     explained, speech = (sum(map(each.sounds.voiced, some)) for some in (good, each.pieces))
     if speech and used < total / 5 and explained <= speech / 5:
         advice = "Check the pair, and that the speech has pauses"

@@ -8,12 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttskit.features.durations.units import units_of
 from ttskit.segmenting.cutting import break_after
 from ttskit.text.spelling import UNSPACED, letters, spell
 
 _CHARACTER = f"[(（「『《“‘]*[{UNSPACED}]"  # a word, in a script without spaces
 _OPENER = r"(?:[«‹]\s|^[-–—]+ ?)"  # a French quotation mark, or the dash of a dialogue
 _WORD = re.compile(rf"{_CHARACTER}|{_OPENER}?(?:(?!--|{_CHARACTER})[^\s—–])+", re.MULTILINE)
+_SYLLABLE = re.compile("[\u3041-\u30fa\u3400-\u9fff\uac00-\ud7a3]")  # kana, Han and Hangul
+
+
+def spell_out(text: str, language: str) -> str:
+    """Return `spell`'s letters with syllables in Latin ones, so that all take about as long to say.
+
+    >>> spell_out("學習。", "zh")
+    'xuexi'
+    """
+    return _SYLLABLE.sub(lambda sign: "".join(units_of(sign[0])), spell(text, language))
 
 
 class Line(NamedTuple):
@@ -49,7 +60,7 @@ class Script:
         self.words = [text[a:b] for a, b in pairwise(self._starts)]
         self.line_of = np.searchsorted(self._bounds, starts, "right") - 1  # for each word
         self.optional = np.array([lines[n].chance < 1 for n in self.line_of], bool)
-        self.spellings = [spell(word, language) for word in self.words]
+        self.spellings = [spell_out(word, language) for word in self.words]
         likely = [word * (lines[n].chance > 0.5) for word, n in zip(self.spellings, self.line_of)]
         self.letters = "".join(likely)  # of the words that are more likely spoken than not
         self.edges = [0, *accumulate(map(len, likely))]  # of the words, in `letters`
