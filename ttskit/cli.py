@@ -68,21 +68,21 @@ def _cut(args: argparse.Namespace) -> int:
         args.max_seconds = min(15, longest)
     names = ("text", "asr", "language", "speaker", "speakers", "min_seconds", "max_seconds")
     corpus = tk.segment(args.recordings, **_given(args, *names, "speech", "encoding"))
-    for kind in sorted({lost.kind for lost in corpus.skipped}):
-        stretches = [lost for lost in corpus.skipped if lost.kind == kind]
+    text = None if any(corpus["text"]) else False  # without any, the clips are for a vocoder
+    clean = tk.audit(corpus, text=text).clean if len(corpus) else corpus
+    for kind in sorted({lost.kind for lost in clean.skipped}):  # by the cutter and by the audit
+        stretches = [lost for lost in clean.skipped if lost.kind == kind]
         seconds = sum((lost.end or 0) - (lost.start or 0) for lost in stretches)
         print(f"Lost  {seconds / 60:6.1f} min  {kind}: {len(stretches):,}")
         for lost in stretches[:3]:
             print(f"{'':18}{Path(lost.file).name}, {lost.message}")
-    text = None if any(corpus["text"]) else False  # without any, the clips are for a vocoder
-    clean = _keep_clean(corpus, text) if len(corpus) else corpus
     if not len(clean):
         raise tk.DataError("No clip was kept, so there is nothing to export.")
     _print_minutes("Kept", clean, "clips")
     for speaker in sorted(set(clean["speaker"]) - {""}):
         _print_minutes("", clean[clean["speaker"] == speaker], speaker)
     clips = clean.export(out, format=args.format, sample_rate=args.sample_rate, val=args.val)
-    print(f"Wrote {out}")
+    print(f"Wrote {out}. Its README.md describes the data, and how to train on it.")
     findings = tk.audit(clips, text=text).findings  # the export has settled rates and channels
     for kind in sorted({finding.kind for finding in findings}):
         found = [finding for finding in findings if finding.kind == kind]
@@ -92,18 +92,6 @@ def _cut(args: argparse.Namespace) -> int:
     if findings:
         print(f"For the whole list: ttskit audit {shlex.quote(str(out))} --html report.html")
     return 0
-
-
-def _keep_clean(corpus: tk.Corpus, text: bool | None) -> tk.Corpus:
-    """Return the clips that an audit finds fit to train on, and print why the others are not."""
-    report = tk.audit(corpus, text=text)
-    dropped = set(corpus["id"]) - set(report.clean["id"])
-    causes = {found.id: found for found in reversed(report.findings) if found.id in dropped}
-    for kind in sorted({found.kind for found in causes.values()}):
-        ids = [id for id, found in causes.items() if found.kind == kind]
-        _print_minutes("Lost", corpus[[corpus.index(id) for id in ids]], kind)
-        print(f"{'':18}{ids[-1]}: {causes[ids[-1]].message}")
-    return report.clean
 
 
 def _print_minutes(label: str, clips: tk.Corpus, what: str) -> None:
