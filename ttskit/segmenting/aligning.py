@@ -142,7 +142,8 @@ def _fit(takes: Sequence[Take]) -> bool:
 
 def _follow(learner: Learner, take: Take, parts: dict[int, Take], sample: list[Take]) -> None:
     """Find a whole recording's words, and learn its voice. `parts` of it are in the sample."""
-    for first, part in parts.items():
+    for first, part in parts.items():  # the very frames that were learnt, to take them out again
+        take.frames[first : first + len(part.frames)] = part.frames
         take.states |= {first + k: states for k, states in part.states.items()}
     # A new voice fits less well until it is learnt, so little counts as unscripted at first.
     take.misfit = take.chance = float(np.median([part.chance for part in sample]))
