@@ -95,9 +95,9 @@ class Report:
         for severity, kind, count, found in self._groups(folder):
             badge = Markup(f'<span class="{severity}">{severity}</span>')
             overview.append({"Severity": badge, "Problem": kind, "Findings": f"{count:,}"})
-            rows = []
+            rows: list[dict[str, str]] = []
             for f in found:
-                row = unread.get((kind, f.file, f.line), read.get(f.id))
+                row = unread.get((kind, f.file or "", f.line), read.get(f.id))
                 clip = _clip_html(f.id, row, played=len(rows) < _PLAYED)
                 file = _shorten(place(f.file, f.line), folder) if f.file else ""
                 rows.append({"Clip": clip, "File to edit": file, "What is wrong": f.message})
