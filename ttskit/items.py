@@ -133,7 +133,7 @@ def join_schemas(schemas: Iterable[Schema]) -> Schema:
     return joined
 
 
-def find_pad_values(data: object) -> dict[str, float]:
-    """Return the padding that a dataset declares, for the fields where that is not 0."""
-    pads = {name: padding_of(name, each) for name, each in dataset_schema(data).items()}
+def find_pad_values(schema: Schema) -> dict[str, float]:
+    """Return the fields' padding, where that is not 0."""
+    pads = {name: padding_of(name, field) for name, field in schema.items()}
     return {name: value for name, value in pads.items() if value or name in PAD_VALUES}

@@ -100,3 +100,8 @@ def test_segments_follow_the_batchs_padding_and_cut_a_pitch_with_a_spare_frame()
     cut = RandomSegments(4, mel="hifigan")(batch, torch.Generator())
     assert cut["voiced"].tolist() == [[1, 1, -9, -9]] and cut["pitch"].tolist() == [[1, 2, 0, 0]]
     assert "segment_start" not in batch
+
+
+def test_a_hop_of_no_samples_is_refused():
+    with pytest.raises(ValueError, match="hop_length in samples"):
+        RandomSegments(4, mel=None, hop_length=0)

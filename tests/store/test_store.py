@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import ttskit as tk
 from tests.toys import assert_all_same, assert_same, make_items
@@ -262,3 +262,27 @@ def test_a_bad_item_is_named_and_the_old_store_stays(folder, change, message):
 def test_no_items(tmp_path):
     with pytest.raises(tk.DataError, match="no items"):
         tk.write_store(tmp_path, iter([]))
+
+
+def test_items_of_stores_that_pad_differently_need_one_value(folder, tmp_path):
+    first, out = tk.open_store(folder), tmp_path / "joined"
+    second = tk.write_store(tmp_path / "second", ITEMS[:2], pad_values={"mel": -4})
+    for items in (ConcatDataset([first, second]), [*first, *second]):
+        with pytest.raises(tk.DataError, match="pad 'mel' differently"):
+            tk.write_store(out, items)
+        assert tk.write_store(out, items, pad_values={"mel": -5}).pad_values == {"mel": -5}
+
+
+def test_a_datasets_own_padding_is_written_and_not_its_stores(folder, tmp_path):
+    rescaled = Subset(tk.open_store(folder), range(3))
+    rescaled.pad_values = {"mel": 0}
+    assert tk.write_store(tmp_path / "rescaled", rescaled).pad_values == {}
+
+
+def test_items_whose_ids_mean_different_things_are_not_written(tmp_path):
+    corpus, out = tk.demo_corpus()[:1], tmp_path / "joined"
+    ann, bo = (tk.prepare(corpus.with_columns(speaker=name), mel=None) for name in ("ann", "bo"))
+    for items, like in ([*ann, *bo], None), (bo, ann):
+        with pytest.raises(tk.DataError, match="number 'speaker_id' differently"):
+            tk.write_store(out, items, like=like)
+    assert not (out / "manifest.json").exists()

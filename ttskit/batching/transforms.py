@@ -48,7 +48,7 @@ class RandomSegments:
     def __init__(self, frames: int, *, mel: MelLike | None, hop_length: int | None = None) -> None:
         if frames < 1:
             raise ValueError(f"frames={frames} must be 1 or more.")
-        if (mel is None) == (hop_length is None) or (hop_length or 1) < 1:
+        if (mel is None) == (hop_length is None) or (hop_length is not None and hop_length < 1):
             raise ValueError("Give either mel=store.recipe, or mel=None and hop_length in samples.")
         self._mel = None if mel is None else resolve_mel(mel)
         self._frames, self._hop = frames, self._mel.hop_length if self._mel else hop_length or 1

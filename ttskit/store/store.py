@@ -127,7 +127,7 @@ class Store(Selectable, HasSource):
     @property
     def pad_values(self) -> dict[str, float]:
         """What each sequence is padded with, where that is not 0."""
-        return find_pad_values(self)
+        return find_pad_values(self._mapped.schema)
 
     @property
     def tokenizer(self) -> text.Tokenizer | None:

@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,24 @@ import pyarrow as pa
 from filelock import Timeout
 
 from ttskit.errors import DataError
-from ttskit.fields import Schema, check_fields, describe, frame_field, name_item, plain
+from ttskit.fields import (
+    Schema,
+    check_fields,
+    describe,
+    frame_field,
+    name_item,
+    plain,
+    with_padding,
+)
 from ttskit.files import StrPath, file_lock, local_path, write_atomic
-from ttskit.items import Seen, check_tables, find_pad_values, item_schema
+from ttskit.items import (
+    Seen,
+    check_tables,
+    dataset_schema,
+    find_pad_values,
+    item_schema,
+    join_schemas,
+)
 from ttskit.parallel import progress
 from ttskit.store import shards
 from ttskit.store.mapped import list_files
@@ -62,20 +76,19 @@ def write_store(
     folder = local_path(path).resolve()
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
-    pads = {**find_pad_values(origin), **(pad_values or {})}
+    padding = with_padding(dataset_schema(origin), pad_values or {})
+    pads = {**find_pad_values(padding), **(pad_values or {})}
     copied = items is origin
     model = source.schema if (source := source_of(origin)) else {}
     total = len(items) if isinstance(items, Sized) else None
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
         items = map(items.__getitem__, range(total))  # many datasets raise no IndexError
-    head = list(islice(items := iter(items), 1))
-    if head and isinstance(head[0], Mapping):  # an item remembers its store's padding
-        pads = {k: f.pad for k, f in item_schema(head[0]).items() if f.pad and k in head[0]} | pads
+    items = _check_origins(items, like, padding, pads)
     with claim(folder) as ours:
         ours.require_lock()
         if (old := ours.manifest) and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
-        names = write_items(folder, chain(head, items), total, model, pad_values or ())
+        names = write_items(folder, items, total, model, pad_values or ())
         if old and not overwrite:
             _check_loss(folder, old, names)
         declared = source.mapped.manifests[0].get("axes", {}) if source else {}
@@ -84,6 +97,23 @@ def write_store(
         rows = np.arange(total or 0)
         inputs = source.mapped.origins[source.locate(rows)] if source and copied else None
         return commit(folder, [(_unify(folder, names, model), None)], recipe, pads, axes, inputs)
+
+
+def _check_origins(
+    items: Iterable[Any], like: Store | None, declared: Schema, pads: dict[str, float]
+) -> Iterator[Any]:
+    """Yield the items, and refuse those whose stores disagree on ids or on padding.
+
+    The padding that they remember is added to `pads`, for the fields that are not `declared`.
+    """
+    seen, remembered = Seen(), Schema()
+    check_tables(like[0] if like else {}, seen)
+    for item in items:
+        yield item  # the writer first checks that it is a dict
+        check_tables(item, seen)
+        if own := {n: f for n, f in item_schema(item).items() if n in item and n not in declared}:
+            remembered = join_schemas([remembered, own])
+            pads |= find_pad_values(remembered)
 
 
 def _check_loss(folder: Path, old: dict[str, Any], names: list[str]) -> None:
@@ -121,13 +151,12 @@ def write_items(
     """Check items, write their shards and return the names. `model` gives types to keep."""
     names: list[str] = []
     columns: dict[str, list[Any]] = defaultdict(list)
-    size, seen = 0, Seen()
+    size = 0
     with progress("Writing", total) as bar:
         for index, item in enumerate(items):
             if index == 0:
                 first, schema = item, _find_schema(item, model, padded)
             check_fields(item, index, first)
-            check_tables(item, seen)
             for name, field in schema.items():
                 try:
                     columns[name].append(value := shards.check_value(name, item[name], field))
