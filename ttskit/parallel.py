@@ -83,10 +83,14 @@ def map_ahead(
         yield running.popleft().result()
 
 
+def in_notebook() -> bool:
+    """Tell whether this is a Jupyter kernel, where the standard error shows in red."""
+    return hasattr((ipython := sys.modules.get("IPython")) and ipython.get_ipython(), "kernel")
+
+
 def progress(label: str, total: int | None) -> Any:
     """Return a tqdm bar, for `with`, that shows in a terminal or a notebook but not in logs."""
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-    notebook = hasattr(shell, "kernel")
+    notebook = in_notebook()
     if total == 0 or not (bar_file.get() or notebook or (sys.stderr and sys.stderr.isatty())):
         # A training job must run without tqdm.
         return nullcontext(SimpleNamespace(update=lambda count=1: None))
@@ -95,6 +99,6 @@ def progress(label: str, total: int | None) -> Any:
     class Bar(tqdm):
         monitor_interval = 0  # tqdm's monitor thread would outlive the bar
 
-    # Text, since a widget would reopen broken. Jupyter shows the standard error in red.
+    # Text, since a widget would reopen broken.
     file = bar_file.get() or (sys.stdout if notebook else sys.stderr)
     return Bar(desc=label, total=total, leave=False, file=file)

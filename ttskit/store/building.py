@@ -18,10 +18,9 @@ from ttskit.errors import DataError
 from ttskit.features.driver import KEY_PREFIX, Keys, Task, digest_json
 from ttskit.features.measuring import recall
 from ttskit.fields import Field, Item
-from ttskit.parallel import progress, thread_pool
+from ttskit.parallel import in_notebook, progress, thread_pool
 from ttskit.store import extracting, legacy, shards
 from ttskit.store.earlier import StoredRow, to_json
-from ttskit.store.extracting import Extraction
 from ttskit.store.recipe import Recipe, settings
 from ttskit.store.rows import Job
 from ttskit.store.shards import Kept, Shard
@@ -96,9 +95,7 @@ def report(store: Store, computed: Sequence[Task] = (), adopted: Sized = ()) -> 
     said += f" ({names})." if names else "."
     if adopted:
         said += " Took over all values of an earlier release's store that are still right."
-    # Jupyter shows the standard error in red.
-    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
-    print(said, file=sys.stdout if hasattr(shell, "kernel") else sys.stderr)
+    print(said, file=sys.stdout if in_notebook() else sys.stderr)
 
 
 def _find_kept(
@@ -172,7 +169,7 @@ def _compute(job: Job, tasks: list[Task], kept: Kept, folder: Path) -> list[str]
     scale = max(1, max(share, needed / shards.SHARD_BYTES) * len(rates) / _MAX_SHARDS)
     old = dict.fromkeys(shard for shard, _ in kept.values())
     schema = {name: replace(f, dtype=None) for shard in old for name, f in shard.schema.items()}
-    start = partial(Extraction, job.extractors, folder, job.skip, scale)
+    start = partial(extracting.Extraction, job.extractors, folder, job.skip, scale)
     here, futures = tasks, []
     with progress("Preparing", len(tasks)) as bar, contextlib.ExitStack() as stack:
         if job.executor:  # it gets the tasks that need audio, a shard's worth at a time

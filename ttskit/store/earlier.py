@@ -17,20 +17,18 @@ class StoredRow(NamedTuple):
     said: tuple[str, str] | None = None  # its id and text
 
 
-def read_rows(store: Store, manifest: dict[str, Any]) -> list[StoredRow]:
+def read_rows(store: Store, folder: Path, manifest: dict[str, Any]) -> list[StoredRow]:
     """Return a store's rows, then the skipped rows whose values wait in its folder."""
 
     def column(name: str) -> list[Any]:
         values = store[name].tolist() if name in store.fields else [None] * len(store)
         return [value if value == value else None for value in values]  # NaN is no time
 
-    assert isinstance(store.path, Path)
-    index = Shard(store.path / manifest["index"]["file"]).batch
-    keys = [Shard(store.path / entry["file"]).keys for entry in manifest["shards"]]
+    index = Shard(folder / manifest["index"]["file"]).batch
+    keys = [Shard(folder / entry["file"]).keys for entry in manifest["shards"]]
     spans = zip(column("audio"), column("start"), column("end"))
-    rows = [
-        StoredRow(span, {}, said) for span, said in zip(spans, zip(column("id"), column("text")))
-    ]
+    texts = zip(column("id"), column("text"))
+    rows = [StoredRow(span, {}, said) for span, said in zip(spans, texts)]
     for name in store.fields:
         suffix = f":{name}" if f"#row:{name}" in index.schema.names else ""
         shards, places = (index[key + suffix].to_numpy() for key in ("#shard", "#row"))

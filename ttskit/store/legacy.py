@@ -25,7 +25,7 @@ from ttskit.fields import Item
 from ttskit.store.recipe import Recipe, differences, settings
 from ttskit.store.rows import Job, digest_keys
 from ttskit.store.shards import Kept, Shard, is_intact, read_manifest
-from ttskit.store.store import Store, open_store, source_of
+from ttskit.store.store import Store, open_store
 
 _LABELS = ("speaker_id", "language_id", "tokens")
 # The settings in the recipe that a field depends on, if not on the mel's alone.
@@ -158,7 +158,7 @@ def _find_unchanged(
 ) -> Iterator[tuple[int, Shard, int, set[str]]]:
     """Yield each wanted row whose audio is as it was, its place, and all its unchanged inputs."""
     store, recipe = open_store(folder), manifest["recipe"]
-    source: Any = source_of(store)
+    source = store._source
     as_json = [name for name, field in source.schema.items() if field.kind == "json"]
     salt, text = digest_json(settings(recipe), as_json, None), recipe["text"] or {}
     columns = store.fields[: store.fields.index("seconds")]  # the features come after these

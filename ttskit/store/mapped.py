@@ -26,7 +26,7 @@ from ttskit.fields import (
 )
 from ttskit.items import StoredId, StoredItem, Tables, stored_array
 from ttskit.store.buffers import BufferPool
-from ttskit.store.recipe import flatten, merge
+from ttskit.store.recipe import Recipe, differences, flatten, merge
 from ttskit.store.shards import DAMAGE, MANIFEST, Shard, map_file, read_manifest
 
 SMALL = 2**18  # bytes of a padded field, below which the cost of a call outweighs the copy
@@ -59,9 +59,11 @@ class MappedStore:
                 found = _find_shards(index, len(self.shards), len(shard_paths))
             except (*DAMAGE, OSError) as error:
                 raise DataError(f"{index_path} is damaged ({error}). {_REPAIR}") from None
-            self.fields: Schema = (
-                _common(self.fields, index.schema, folder, manifest) if indexes else index.schema
-            )
+            if indexes:
+                self._admit(folder, index.schema, manifest)
+            else:
+                self.fields: Schema = index.schema
+                self.recipe: Recipe = manifest["recipe"]
             indexes.append(index.batch)
             numbers.append(found)
             self.manifests.append(manifest)
@@ -75,6 +77,25 @@ class MappedStore:
         edges = {name: _join([i[name].values.to_numpy() for i in indexes]) for name in self.fields}
         self.spans = {name: (each[::2], each[1::2]) for name, each in edges.items()}
 
+    def _admit(self, folder: Path, theirs: Schema, manifest: dict[str, Any]) -> None:
+        """Join a further store's fields and recipe. Only a corpus's further columns may differ."""
+        common = {name: field for name, field in self.fields.items() if theirs.get(name) == field}
+        if differing := [name for name in self.fields | theirs if name not in common]:
+            problem = f"{folder} differs from the stores before it in the fields {differing}"
+            computed = STANDARD_FIELDS.union(manifest["recipe"].get("extractors") or ())
+            if not common or computed.intersection(differing):
+                fix = "Make it with the same options, and have a Feature give one type"
+                raise DataError(f"{problem}, so they do not join. {fix}.")
+            warnings.warn(f"{problem}, which the joined store leaves out.", stacklevel=4)
+        found = differences(self.recipe, manifest["recipe"])
+        found += differences(self.manifests[0]["pad_values"], manifest["pad_values"])
+        if found:
+            raise DataError(
+                f"{folder} does not join the stores before it: {'; '.join(found)}. "
+                "Prepare it with like= those stores."
+            )
+        self.fields, self.recipe = common, merge(self.recipe, manifest["recipe"])
+
     @functools.cached_property
     def schema(self) -> Schema:
         """The fields with their padding and axes. Axes that no manifest gives are inferred."""
@@ -84,13 +105,13 @@ class MappedStore:
             for name, field in self.fields.items()
         }
         schema = find_axes(schema, self.whole.lengths)
-        rate = self.manifests[0]["recipe"].get("sample_rate")
+        rate = self.recipe.get("sample_rate")
         return {n: replace(f, rate=rate) if f.axis == "samples" else f for n, f in schema.items()}
 
     @functools.cached_property
     def tables(self) -> dict[str, Tables]:
         """What the ids of `tokens`, `speaker_id` and `language_id` stand for."""
-        recipe = flatten(functools.reduce(merge, (m["recipe"] for m in self.manifests)))
+        recipe = flatten(self.recipe)
         return {name: {key: tuple(recipe[key])} for name, key in _TABLES.items() if key in recipe}
 
     @property
@@ -189,19 +210,6 @@ def _find_shards(index: Shard, first: int, count: int) -> dict[str, np.ndarray]:
         raise ValueError("the manifest lists too few shards")
     found = {key: numbers + first if first else numbers for key, numbers in found.items()}
     return {name: found.get(f"#shard:{name}", found["#shard"]) for name in index.schema}
-
-
-def _common(ours: Schema, theirs: Schema, folder: Path, manifest: Any) -> Schema:
-    """Return the fields that two stores share. Only a corpus's further columns may differ."""
-    common = {name: field for name, field in ours.items() if theirs.get(name) == field}
-    if differing := [name for name in ours | theirs if name not in common]:
-        problem = f"{folder} differs from the stores before it in the fields {differing}"
-        computed = STANDARD_FIELDS.union(manifest["recipe"].get("extractors") or ())
-        if not common or computed.intersection(differing):
-            fix = "Make it with the same options, and have a Feature give one type"
-            raise DataError(f"{problem}, so they do not join. {fix}.")
-        warnings.warn(f"{problem}, which the joined store leaves out.", stacklevel=4)
-    return common
 
 
 def list_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:

@@ -22,7 +22,7 @@ from ttskit.files import StrPath, local_path
 from ttskit.items import find_pad_values
 from ttskit.store.downloading import download
 from ttskit.store.mapped import MappedStore, Selection
-from ttskit.store.recipe import Recipe, differences, merge
+from ttskit.store.recipe import Recipe
 from ttskit.store.shards import is_intact
 from ttskit.summaries import format_seconds, summary_html
 
@@ -122,7 +122,7 @@ class Store(Selectable, HasSource):
     @property
     def recipe(self) -> Recipe:
         """How the features were made, as plain JSON. Save it in a checkpoint."""
-        return copy.deepcopy(functools.reduce(merge, (m["recipe"] for m in self._mapped.manifests)))
+        return copy.deepcopy(self._mapped.recipe)
 
     @property
     def pad_values(self) -> dict[str, float]:
@@ -276,17 +276,8 @@ def open_store(paths: StrPath | Iterable[StrPath]) -> Store:
         raise ValueError("open_store takes one or more folders, such as each store's .path.")
     folders = [download(str(x)) if "://" in str(x) else local_path(x).resolve() for x in given]
     mapped = MappedStore(folders)
-    joined = {key: mapped.manifests[0][key] for key in ("recipe", "pad_values")}
-    for folder, manifest in zip(mapped.folders[1:], mapped.manifests[1:]):
-        found = [line for key in joined for line in differences(joined[key], manifest[key])]
-        if found:
-            raise DataError(
-                f"{folder} does not join the stores before it: {'; '.join(found)}. "
-                "Prepare it with like= those stores."
-            )
-        joined["recipe"] = merge(joined["recipe"], manifest["recipe"])
-    if len(mapped.folders) > 1 and "voice_id" in mapped.fields:
-        _check_voices(mapped.folders)
+    if len(folders) > 1 and "voice_id" in mapped.fields:
+        _check_voices(folders)
     return Store(mapped)
 
 

@@ -30,8 +30,7 @@ def update(
     recipe, rows = job.learn_tables(fixed, like), job.digest_rows(job.table.drop_columns("audio"))
     paths = digest_json(job.table["audio"].to_pylist())
     folder = _find_in_cache(job, recipe, like, [rows, paths]) if out is None else local_path(out)
-    with claim(folder := folder.resolve()) as ours:
-        old = ours.manifest or {}
+    with claim(folder := folder.resolve()) as (old, unlocked):
         if old and out is not None:
             base = old["recipe"]  # a named folder keeps its tables, unless like= has other ones
             if like:
@@ -59,17 +58,21 @@ def update(
         is_right = store and old.get("sources") == sources and (job.skip or not store.skipped)
         # Rows that were left out are tried again, since their fault may have passed.
         if store and is_right and old.get("paths") == paths and not store.skipped:
-            if not ours.unlocked:
+            if not unlocked:
                 sweep(folder, old)
             report(store)
             return store
 
-        stored, repairing = earlier.read_rows(store, old) if store else [], bool(old and not store)
+        stored, repairing = (
+            earlier.read_rows(store, folder, old) if store else [],
+            bool(old and not store),
+        )
         del store  # Windows cannot delete a file that is mapped
         if guarded:
             check_loss(folder, earlier.count_staying(stored, job), len(stored))
         try:
-            ours.require_lock()
+            if unlocked:
+                raise unlocked
             donors = cached_folders() if out is None else []
             return build(job, recipe, folder, donors, repairing, stored, notes)
         except OSError:

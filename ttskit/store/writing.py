@@ -6,7 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +84,10 @@ def write_store(
     if total is not None and hasattr(items, "__getitem__") and not hasattr(items, "__iter__"):
         items = map(items.__getitem__, range(total))  # many datasets raise no IndexError
     items = _check_origins(items, like, padding, pads)
-    with claim(folder) as ours:
-        ours.require_lock()
-        if (old := ours.manifest) and not overwrite:
+    with claim(folder) as (old, unlocked):
+        if unlocked:
+            raise unlocked
+        if old and not overwrite:
             check_recipe(folder, old["recipe"], recipe)
         names = write_items(folder, items, total, model, pad_values or ())
         if old and not overwrite:
@@ -198,30 +199,21 @@ def check_recipe(folder: Path, old: Recipe, new: Recipe) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Claim:
-    """A store's folder, with its manifest if it has one."""
-
-    manifest: dict[str, Any] | None
-    unlocked: OSError | None  # why the lock could not be taken; the store can still be read
-
-    def require_lock(self) -> None:
-        if self.unlocked:
-            raise self.unlocked
-
-
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[Claim]:
-    """Hold a store's folder against other writers, and explain the system's errors in it."""
+def claim(folder: Path) -> Iterator[tuple[dict[str, Any], OSError | None]]:
+    """Hold a store's folder against other writers, and explain the system's errors in it.
 
-    def read() -> dict[str, Any] | None:
-        return shards.read_manifest(folder) if (folder / shards.MANIFEST).exists() else None
+    Give its manifest, or {}, and the error if it cannot be locked. It can then only be read.
+    """
+
+    def read() -> dict[str, Any]:
+        return shards.read_manifest(folder) if (folder / shards.MANIFEST).exists() else {}
 
     if folder.is_file():
         raise DataError(f"{folder} is a file. A store needs a new or empty folder.")
     names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
     foreign = [name for name in names if name[0] != "." and not _OURS.fullmatch(name)]
-    if read() is None and foreign:
+    if not read() and foreign:
         raise DataError(
             f"{folder} is not a store, and holds other files, such as {min(foreign)}. "
             "Choose a new or empty folder."
@@ -238,7 +230,7 @@ def claim(folder: Path) -> Iterator[Claim]:
             cause = f"{LOCK} cannot be locked ({error.strerror})"
             unlocked = OSError(error.errno, cause, str(folder))
         try:
-            yield Claim(read(), unlocked)
+            yield read(), unlocked
         finally:
             lock.release()
     except OSError as error:
