@@ -211,9 +211,8 @@ def pad_columns(
                 pieces, width = [memoryview(b"".join(pieces))], sum(lengths)
                 offsets = np.array([0, *accumulate(lengths)], np.int64)
                 batch[f"{name}_offsets"] = torch.from_numpy(offsets)
-            flat = _pad(
-                pieces, width * field.step_bytes, field.dtype, padding_of(name, field), empty
-            )
+            size = width * field.step_bytes
+            flat = _pad(pieces, size, field.dtype, padding_of(name, field), empty)
             if widen or flat.dtype != np.float16:
                 flat = _widen(flat, empty)
             batch[name] = torch.from_numpy(flat.reshape(len(pieces), width, *field.shape))
@@ -245,7 +244,7 @@ def _pad(
 ) -> np.ndarray:
     """Return buffers of `dtype` as one flat array, with each padded to `size` bytes."""
     if isinstance(pieces, np.ndarray) and pieces.shape[1] == size:  # the source filled a block
-        return pieces.reshape(-1).view(dtype)
+        return pieces.reshape(-1).view(np.dtype(dtype))
     small = size * len(pieces) <= SMALL
     stored, padding = _make_padding(dtype, value, size.bit_length(), small)
     if padding is None:  # such as -1 among unsigned codes: pad in the batch's type instead

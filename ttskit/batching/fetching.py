@@ -15,7 +15,6 @@ from ttskit.datasets.sources import Items, as_source, read_items
 from ttskit.errors import DataError
 from ttskit.fields import MapDataset, Source, frame_field, name_item, padding_of, with_padding
 from ttskit.store.buffers import BufferPool
-from ttskit.store.store import has_fingerprint
 
 _READ_AHEAD = 4  # batches
 Step = TypeVar("Step", bound=tuple[Any, ...])  # which ends with a batch's indices
@@ -43,7 +42,8 @@ class Fetcher:
             raise TypeError("Loader needs a map-style dataset. For a stream, use Prefetcher.")
         if not len(data):
             raise DataError("The dataset is empty. Check the selection or the split that made it.")
-        self._data, self._options = data, (pad_to, dict(pad_values or {}), bool(pack))
+        self._data, self._pack = data, pack
+        self._options = pad_to, dict(pad_values or {}), pack
         self._pinned: dict[torch.device, BufferPool] = {}
         source, known = self._source, self._source.schema
         names = [fields] if isinstance(fields, str) else list(fields or known)
@@ -107,7 +107,7 @@ class Fetcher:
         for name, (planned, cap, multiple) in self._caps.items():
             found = batch.get(f"{name}_lengths", torch.zeros(1)).numpy()
             padded = len(found) * round_up(found.max(), multiple)
-            if (found.sum() if self._options[2] else padded) > cap:
+            if (found.sum() if self._pack else padded) > cap:
                 row = int((found - planned[indices]).argmax())
                 index = int(indices[row])
                 raise DataError(
@@ -135,25 +135,6 @@ class Fetcher:
             if len(requested) == _READ_AHEAD:
                 yield requested.popleft()
         yield from requested
-
-    def name(self, index: int) -> str:
-        """Return the start of a message about an item, or "" if the items have no ids."""
-        return f"Id {self._data[index]['id']!r}: " if "id" in self._source.schema else ""
-
-    @property
-    def fingerprint(self) -> str | None:
-        """What identifies the data in a saved state, if the dataset has a `fingerprint`."""
-        return getattr(self._data, "fingerprint", None)
-
-    def check_state(self, state: Mapping[str, Any]) -> None:
-        """Refuse a loader's state that was saved with other data."""
-        saved, now = state.get("data"), self.fingerprint
-        if saved and now and not has_fingerprint(self._data, saved):
-            raise DataError(
-                f"This state belongs to other data: {state.get('items')} items with fingerprint "
-                f"{saved}, not {len(self._data)} with {now}. Restore that store, selection "
-                "and the dataset's settings, or start an epoch with set_epoch()."
-            )
 
 
 def _count_disk_waits() -> int:

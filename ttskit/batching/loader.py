@@ -19,6 +19,7 @@ from ttskit.batching.samplers import BucketSampler, Job, Position, TooLong
 from ttskit.batching.transfer import Background, Batches, to_device
 from ttskit.errors import DataError
 from ttskit.parallel import Device, find_ranks, map_ahead
+from ttskit.store.store import has_fingerprint
 from ttskit.summaries import summary_html
 
 
@@ -84,7 +85,8 @@ class Loader(Resumable, OnDevice):
                 **shape,
             )  # fmt: skip
         except TooLong as error:
-            raise DataError(f"{fetcher.name(error.index)}{error}") from None
+            name = f"Id {item['id']!r}: " if "id" in (item := data[error.index]) else ""
+            raise DataError(f"{name}{error}") from None
         self._fetcher, self._cursor = fetcher, self._sampler._cursor
 
     @property
@@ -170,11 +172,17 @@ class Loader(Resumable, OnDevice):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the batches handed out, as plain data that fits every rank."""
-        return {**self.sampler.state_dict(), "data": self._fetcher.fingerprint}
+        return {**self.sampler.state_dict(), "data": getattr(self.dataset, "fingerprint", None)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, on any number of ranks. Other data or settings are refused."""
-        self._fetcher.check_state(state)
+        saved, now = state.get("data"), getattr(self.dataset, "fingerprint", None)
+        if saved and now and not has_fingerprint(self.dataset, saved):
+            raise DataError(
+                f"This state belongs to other data: {state.get('items')} items with fingerprint "
+                f"{saved}, not {len(self.dataset)} with {now}. Restore that store, selection "
+                "and the dataset's settings, or start an epoch with set_epoch()."
+            )
         self.sampler.load_state_dict(state)
 
     def __repr__(self) -> str:

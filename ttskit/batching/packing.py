@@ -41,7 +41,7 @@ class Packer(Planner):
         items = np.arange(len(sizes), dtype=np.int32)
         if shares is not None:
             items = rank(self.room.copy())
-            items = np.repeat(items, planning.count_worst_draws(shares[items], len(items)))
+            items = np.repeat(items, planning.count_draws(shares[items], len(items)))
         self._template = order, spans = self._attempt(items, 0, 0)
         self.fewest = len(spans)
         sums = np.add.reduceat(sizes[order], spans[:, 0])
@@ -51,7 +51,7 @@ class Packer(Planner):
             self._latest[0, self.usual] = self._finish(0, self.usual, order, spans)
 
     def _attempt(self, items: np.ndarray, epoch: int, attempt: int) -> Layout:
-        items = shuffled(items, self._sorting_bits(epoch, attempt))
+        items = shuffled(items, self._bits(epoch, planning.SORT + attempt))
         order, spans = _pack(self.sizes[items])
         return items[order], spans
 
@@ -64,16 +64,16 @@ class Packer(Planner):
                 return plan
         # Each item takes the template's place of its rank by size, which is never too small.
         places, spans = self._template
-        items, order = shuffled(items, self._sorting_bits(epoch, 3)), np.empty_like(places)
+        items, order = shuffled(items, self._bits(epoch, planning.SORT + 3)), np.empty_like(places)
         order[rank(self.room[places])] = items[rank(self.room[items])]
         return order, spans
 
     def _part_copies(self, *_: Any) -> None:
         """Leave them: with lengths mixed at random, an item's copies meet only by chance."""
 
-    def worst_batches(self, axes: list[np.ndarray], plan: Layout) -> list[np.ndarray]:
+    def worst_batches(self, axes: list[np.ndarray], epoch: int, count: int) -> list[np.ndarray]:
         """Return the most rows, and on each axis the most of the longest item and the fullest."""
-        order, spans = plan
+        order, spans = self.plan(epoch, count)
         drawn = np.flatnonzero(self.sizes if self.shares is None else self.shares)
         extremes = [drawn[np.argmax(x[drawn])] for x in (-self.sizes, *axes)]
         batches = [np.full(min(FULL // self.sizes[i], len(order)), i) for i in extremes]

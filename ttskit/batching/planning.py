@@ -23,7 +23,7 @@ Tokens = np.ndarray | None  # each item's number of tokens, if batches are to be
 Shares = np.ndarray | None  # each item's expected count in units of `ONE`, or None for once each
 VERSION = 1  # raise it whenever any plan changes, so that older states are refused
 ONE = 1 << 30  # one draw, in the fixed-point unit of expected counts
-_DRAW, _MIX, _SORT = range(3)  # an epoch's streams of random bits
+_DRAW, _MIX, SORT = range(3)  # an epoch's streams of random bits; each attempt to sort has its own
 _WINDOW = 1 << 20  # the width of the noise, in the unit of sort keys
 _OCTAVE = 512  # levels of length from one power of two to the next
 _TOKEN_NOISE = 176  # in levels: about a quarter of a text's length
@@ -65,9 +65,6 @@ class Planner:
     def _bits(self, epoch: int, stream: int) -> Bits:
         return Bits(np.random.SeedSequence(self._seed, spawn_key=(epoch, stream)))
 
-    def _sorting_bits(self, epoch: int, attempt: int) -> Bits:
-        return self._bits(epoch, _SORT + attempt)
-
     def _choose(self, epoch: int) -> Any:
         """Return an epoch's items, as an index."""
         if self.shares is None:
@@ -83,7 +80,7 @@ class Planner:
         frames, room = self.frames[items], self.room[items]
         tokens = None if self.tokens is None else self.tokens[items]
         for attempt in range(3):
-            bits = self._sorting_bits(epoch, attempt)
+            bits = self._bits(epoch, SORT + attempt)
             order = _noisy_sort(frames, tokens, room, self.fewest, epoch, bits)
             if len(spans := _cut(room[order])) <= count:
                 break
@@ -103,6 +100,21 @@ class Planner:
 
     def _part_copies(self, order: np.ndarray, spans: np.ndarray, bits: Bits) -> None:
         _spread_copies(order, spans, self.frames, self.room, bits)
+
+    def worst_batches(self, axes: list[np.ndarray], epoch: int, count: int) -> list[np.ndarray]:
+        """Return batches that no epoch exceeds in rows, or on any axis in length or padded size."""
+        copies = None if self.shares is None else -(-self.shares // ONE)
+        supply = np.cumsum(np.bincount(self.room, copies)[::-1])[::-1]  # with at least that room
+        room = np.minimum(self.room, np.flatnonzero(supply >= np.arange(len(supply)))[-1])
+        if copies is not None:
+            room[copies == 0] = 0
+        batches = {}
+        for score in [*(x * room for x in axes), *(x * (room > 0) for x in axes), room]:
+            worst = int(np.argmax(score))
+            longest = [int(np.argmax(x * (room >= room[worst]))) for x in axes]
+            batch = np.resize(longest if room[worst] > 1 else worst, room[worst])
+            batches[batch.tobytes()] = batch
+        return list(batches.values())
 
 
 def rank(keys: np.ndarray) -> np.ndarray:
@@ -143,12 +155,7 @@ def _warp(frames: np.ndarray, room: np.ndarray, windows: float) -> np.ndarray:
 
 
 def _noisy_sort(
-    frames: np.ndarray,
-    tokens: Tokens,
-    room: np.ndarray,
-    batches: int,
-    epoch: int,
-    bits: Bits,
+    frames: np.ndarray, tokens: Tokens, room: np.ndarray, batches: int, epoch: int, bits: Bits
 ) -> np.ndarray:
     """Return an order in which neighbours have similar lengths, yet differ from call to call."""
     # More data affords both finer buckets and more batches in each.
@@ -223,8 +230,11 @@ def _by_room(items: np.ndarray, room: np.ndarray) -> np.ndarray:
     return items[rank(room[items].astype(np.int64))]
 
 
-def _count_draws(shares: np.ndarray, draws: int, offset: int) -> np.ndarray:
-    """Systematic sampling: each item is drawn its expected number of times, rounded up or down."""
+def count_draws(shares: np.ndarray, draws: int, offset: int = ONE - 1) -> np.ndarray:
+    """Systematic sampling: each item is drawn its expected number of times, rounded up or down.
+
+    The default `offset` gives the draw that most favours the first of `shares`.
+    """
     ends = np.cumsum(shares)
     excess = int(ends[-1]) - draws * ONE  # left by rounding; it must not add or lose a draw
     ends += min(max(offset, -excess), ONE - 1 - max(excess, 0))
@@ -238,12 +248,7 @@ def _draw(shares: np.ndarray, room: np.ndarray, bits: Bits) -> np.ndarray:
     the same mix of lengths to within one item, and `_fewest_batches` holds for all of them.
     """
     items = _by_room(shuffled(np.arange(len(room), dtype=np.int32), bits), room)
-    return np.repeat(items, _count_draws(shares[items], len(room), bits.random_raw() % ONE))
-
-
-def count_worst_draws(shares: np.ndarray, draws: int) -> np.ndarray:
-    """Return the counts in the draw that most favours the first of `shares`."""
-    return _count_draws(shares, draws, ONE - 1)
+    return np.repeat(items, count_draws(shares[items], len(room), bits.random_raw() % ONE))
 
 
 def _fewest_batches(room: np.ndarray, shares: Shares) -> int:
@@ -252,7 +257,7 @@ def _fewest_batches(room: np.ndarray, shares: Shares) -> int:
     if shares is not None:  # the worst draw is the one that favours the tightest items
         totals = np.zeros(len(counts), np.int64)
         np.add.at(totals, room, shares)
-        counts = count_worst_draws(totals, len(room))
+        counts = count_draws(totals, len(room))
     batches = free = 0
     for rows in np.flatnonzero(counts).tolist():
         opened, free = divmod(free - int(counts[rows]), rows)
@@ -302,22 +307,6 @@ def _spread_copies(
         alone = np.bincount(first // 2, minlength=len(here)) == 2  # one swap for each position
         here, there = here[alone], there[alone]
         order[here], order[there] = order[there], order[here]
-
-
-def worst_batches(axes: list[np.ndarray], room: np.ndarray, shares: Shares) -> list[np.ndarray]:
-    """Return batches that no epoch exceeds in rows, or on any axis in length or padded size."""
-    copies = None if shares is None else -(-shares // ONE)
-    supply = np.cumsum(np.bincount(room, copies)[::-1])[::-1]  # of items with at least that room
-    room = np.minimum(room, np.flatnonzero(supply >= np.arange(len(supply)))[-1])
-    if copies is not None:
-        room[copies == 0] = 0
-    batches = {}
-    for score in [*(x * room for x in axes), *(x * (room > 0) for x in axes), room]:
-        worst = int(np.argmax(score))
-        longest = [int(np.argmax(x * (room >= room[worst]))) for x in axes]
-        batch = np.resize(longest if room[worst] > 1 else worst, room[worst])
-        batches[batch.tobytes()] = batch
-    return list(batches.values())
 
 
 def measure(

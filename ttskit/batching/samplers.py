@@ -15,7 +15,7 @@ from ttskit.batching import planning
 from ttskit.batching.cursor import Cursor, Resumable, Stage
 from ttskit.batching.packing import Packer, find_sizes
 from ttskit.batching.transfer import Batches
-from ttskit.datasets.prompts import Indices
+from ttskit.datasets.base import Indices
 from ttskit.errors import DataError, check_choice
 from ttskit.fields import Epoch
 from ttskit.summaries import counted, summary_html
@@ -70,10 +70,8 @@ class Plan:
         seeded.seed = self.planner._seed
         for step, (start, stop) in enumerate(zip(spans[:, 0].data, spans[:, 1].data), done + 1):
             after = Position(epoch, batches, (*taken, (world, step)))
-            yield (
-                after if step < last else self.start(epoch + 1),
-                (seeded, place, order[start:stop]),
-            )
+            job = seeded, place, order[start:stop]
+            yield after if step < last else self.start(epoch + 1), job
             place += world
 
 
@@ -104,7 +102,6 @@ class BucketSampler(Resumable):
     [[0, 2], [1, 3]]
     """
 
-    _plan: Plan
     _latest = (0, 0)  # the epoch and place of the last list drawn, for `Loader.collate_fn`
 
     def __init__(
@@ -352,9 +349,7 @@ class BucketSampler(Resumable):
     def _worst_batches(self) -> list[np.ndarray]:
         """Return batches that no epoch exceeds in padded size, longest row or rows."""
         axes = [x for x in (self._padded(), self._tokens) if x is not None]
-        if isinstance(planner := self._planner, Packer):
-            return planner.worst_batches(axes, planner.plan(self.epoch, self._cursor.at.batches))
-        return planning.worst_batches(axes, planner.room, self._shares)
+        return self._planner.worst_batches(axes, self.epoch, self._cursor.at.batches)
 
 
 def _report_uneven(items: int, world_size: int, uneven: str) -> None:

@@ -99,14 +99,12 @@ class Spectrogram:
         self._config = replace(MelConfig.preset("vits"), **sizes)
 
     def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
-        config, waves, samples = self._config, _waves(batch, "wave"), batch["wave_lengths"].tolist()
-        lengths = batch["wave_lengths"].new_tensor(
-            [max(config.count_frames(n), 0) for n in samples]
-        )
+        config, (waves, samples) = self._config, _waves(batch, "wave")
+        lengths = samples.new_tensor([max(config.count_frames(n), 0) for n in samples.tolist()])
         same = "mel" in batch and batch["mel_lengths"].equal(lengths)  # then pad_to holds for both
         width = batch["mel"].shape[1] if same else int(lengths.max())
         values = np.zeros((len(waves), width, config.n_fft // 2 + 1), np.float32)
-        for row, (wave, count) in enumerate(zip(waves.numpy(force=True), samples)):
+        for row, (wave, count) in enumerate(zip(waves.numpy(force=True), samples.tolist())):
             with located(_name_row(batch, row)):
                 level = np.concatenate(list(magnitudes(split_frames(wave[:count], config), config)))
             np.sqrt(level * level + config.epsilon, out=values[row, : len(level)])
@@ -126,11 +124,8 @@ class Mel:
         self._config, self._field, self._out = resolve_mel(preset), field, out
 
     def __call__(self, batch: Batch, generator: torch.Generator | None = None) -> Batch:
-        config, waves = self._config, _waves(batch, self._field)
-        lengths, rate = (
-            batch[f"{self._field}_lengths"],
-            _rate(batch, self._field, config.sample_rate),
-        )
+        config, (waves, lengths) = self._config, _waves(batch, self._field)
+        rate = _rate(batch, self._field, config.sample_rate)
         with located(_name_row(batch, int(lengths.argmin()))):
             mel = log_mel(waves, rate, mel=config, lengths=lengths)
         field = Field(pad=config.silence, axis="frames")
@@ -150,7 +145,7 @@ class Gain:
         self._range, self._field, self._out = check_range([low_db, high_db]), field, out or field
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
-        waves = _waves(batch, self._field)
+        waves, _ = _waves(batch, self._field)
         decibels = torch.empty(len(waves)).uniform_(*self._range, generator=generator)
         gains = 10 ** (decibels.to(waves) / 20)
         return _with_waves(batch, self._field, self._out, waves * gains[:, None], gains)
@@ -181,7 +176,7 @@ class Noise:
         self._field, self._out = field, out or field
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
-        waves, lengths = _waves(batch, self._field), batch[f"{self._field}_lengths"]
+        waves, lengths = _waves(batch, self._field)
         snr = torch.empty(len(waves)).uniform_(*self._range, generator=generator)
         rate = _rate(batch, self._field)
         noisy, snr = self._sounds.add_noise(waves, lengths, rate, snr, generator)
@@ -203,7 +198,7 @@ class Reverb:
         self._sounds, self._field, self._out = Sounds(corpus, p), field, out or field
 
     def __call__(self, batch: Batch, generator: torch.Generator) -> Batch:
-        waves, lengths = _waves(batch, self._field), batch[f"{self._field}_lengths"]
+        waves, lengths = _waves(batch, self._field)
         wet = self._sounds.reverberate(waves, lengths, _rate(batch, self._field), generator)
         return _with_waves(batch, self._field, self._out, wet)
 
@@ -254,13 +249,14 @@ class Compose:
         return batch
 
 
-def _waves(batch: Batch, name: str) -> torch.Tensor:
+def _waves(batch: Batch, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the padded waves (B, S) and their lengths (B,)."""
     if f"{name}_lengths" not in batch or is_packed(batch, name) or batch[name].ndim != 2:
         raise DataError(
             f"This transform needs a padded {name!r} of shape (B, samples). Use a WaveDataset, or "
             "prepare with wave=True; do not pack."
         )
-    return batch[name]
+    return batch[name], batch[f"{name}_lengths"]
 
 
 def _rate(batch: Batch, name: str, default: int | None = None) -> int:

@@ -29,12 +29,8 @@ def find_renames(first: Selectable, second: Selectable) -> dict[str, str]:
 
 def _list_voices(rows: Selectable) -> dict[str, set[str]]:
     """Return the voice ids under each numbered name: none, if the user gave that name."""
-    try:
-        pairs = dict.fromkeys(zip(rows["speaker"], rows["voice_id"]))
-    except KeyError:
-        pairs = dict.fromkeys((name, "") for name in rows["speaker"])
     voices: dict[str, set[str]] = {}
-    for name, voice in pairs:
+    for name, voice in dict.fromkeys(zip(rows["speaker"], rows._optional("voice_id"))):
         if NUMBERED.fullmatch(name):
             voices.setdefault(name, set()).update([voice] if voice else [])
     return voices

@@ -1,18 +1,57 @@
-"""What the recipes' map-style datasets share: lengths, limits and reading arrays."""
+"""What the map-style datasets share: the epoch, lengths, limits and reading arrays."""
 
+import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import Item
+from ttskit.fields import HasSource, Item
 from ttskit.files import StrPath
 from ttskit.items import Tables, stored_array
 from ttskit.summaries import summary_html
+
+# The epoch of the batch being fetched, which reaches a dataset inside a user's own wrapper too.
+EPOCH: ContextVar[int] = ContextVar("epoch")
+
+
+@contextmanager
+def during(epoch: int) -> Iterator[None]:
+    token = EPOCH.set(epoch)
+    try:
+        yield
+    finally:
+        EPOCH.reset(token)
+
+
+class Indices(list[int]):
+    """A batch's indices with their epoch, which a `DataLoader` hands to `__getitems__` intact."""
+
+    __slots__ = ("epoch",)
+
+    def __init__(self, indices: list[int], epoch: int) -> None:
+        super().__init__(indices)
+        self.epoch = epoch
+
+
+class EpochDataset(Dataset[Item], HasSource):
+    """A dataset that draws something anew in each epoch, such as a prompt or a crop."""
+
+    _epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of `data[i]`. A `Loader` or `BucketSampler` uses its own."""
+        self._epoch = operator.index(epoch)
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):
+            return [self[index] for index in indices]
 
 
 class FileDataset(Dataset[Item]):

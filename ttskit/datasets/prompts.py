@@ -1,9 +1,6 @@
 """Which other clip of its speaker comes before an item, in each epoch."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,27 +12,6 @@ _SELECTING = [
     f.__code__ for f in (Subset.__getitem__, Subset.__getitems__, ConcatDataset.__getitem__)
 ]
 _FEWEST = 8  # clips in a band, where the speaker has as many
-# The epoch of the batch being fetched, which reaches a dataset inside a user's own wrapper too.
-EPOCH: ContextVar[int] = ContextVar("epoch")
-
-
-@contextmanager
-def during(epoch: int) -> Iterator[None]:
-    token = EPOCH.set(epoch)
-    try:
-        yield
-    finally:
-        EPOCH.reset(token)
-
-
-class Indices(list[int]):
-    """A batch's indices with their epoch, which a `DataLoader` hands to `__getitems__` intact."""
-
-    __slots__ = ("epoch",)
-
-    def __init__(self, indices: list[int], epoch: int) -> None:
-        super().__init__(indices)
-        self.epoch = epoch
 
 
 def refuse_outer_selection() -> None:

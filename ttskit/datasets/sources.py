@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from ttskit.datasets.prompts import during
+from ttskit.datasets.base import during
 from ttskit.errors import DataError
 from ttskit.fields import (
     MAIN_AXES,

@@ -8,22 +8,14 @@ from itertools import accumulate
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Subset
 
 from ttskit.corpus.selection import select_rows
-from ttskit.datasets.prompts import EPOCH, Prompts, during, refuse_outer_selection
+from ttskit.datasets.base import EPOCH, EpochDataset
+from ttskit.datasets.prompts import Prompts, refuse_outer_selection
 from ttskit.datasets.tokens import TokenTTSDataset
 from ttskit.errors import DataError, check_choice
-from ttskit.fields import (
-    PAD_VALUES,
-    Columns,
-    Field,
-    HasSource,
-    Item,
-    MapDataset,
-    Source,
-    with_padding,
-)
+from ttskit.fields import PAD_VALUES, Columns, Field, Item, MapDataset, Source, with_padding
 from ttskit.items import stored_array
 from ttskit.store.store import Store, source_of
 from ttskit.text.speech_format import SETTINGS, Flat, Marker, SpeechFormat, flatten
@@ -39,7 +31,7 @@ _SCHEMA = {
 }
 
 
-class SpeechLMDataset(Dataset[Item], HasSource):
+class SpeechLMDataset(EpochDataset):
     """Items of `id`, `tokens` (N,) and `targets` (N,), from a store or a `TokenTTSDataset`.
 
     A clip becomes `bos`, its text, `sep`, its codes frame by frame, and `eos`. `targets` holds the
@@ -97,8 +89,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
                 )
         if max_prompt_frames is not None and not (prompt_by and max_prompt_frames >= 1):
             raise ValueError("max_prompt_frames must be 1 or more, and needs prompt_by=.")
-        self._store, self._epoch = store, 0
-        source = source_of(store)
+        self._store, source = store, source_of(store)
         self._rows = source.locate(rows) if source else rows  # in the whole store
         options = {"text_size": text_size, "codebook_size": codebook_size, "offset": offset}
         given = options | {"bos": bos, "sep": sep, "eos": eos, "code_token": code_token}
@@ -147,7 +138,7 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         if name == "id" and name not in self._store.fields:
             return rows.tolist()
         if isinstance(self._store, TokenTTSDataset):
-            return [self._store._value(name, row) for row in rows.tolist()]
+            return [self._store._value(name, row) for row in self._store._rows[rows].tolist()]
         values = self._store.__source__().mapped.whole.values(name, rows)
         return values if isinstance(values, list) else values.tolist()
 
@@ -251,14 +242,6 @@ class SpeechLMDataset(Dataset[Item], HasSource):
         for name in ("tokens", "targets"):
             item[name] = stored_array(np.asarray(item[name]), np.int64, {}, name, self._tables)
         return item
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `Indices`
-            return [self[index] for index in indices]
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the prompts of `data[i]`. A `Loader` or `BucketSampler` uses its own epoch."""
-        self._epoch = operator.index(epoch)
 
     def lengths(self, field: str) -> np.ndarray:
         """Return int64 (items,): each item's length, with the longest prompt that it can get."""

@@ -91,9 +91,8 @@ class TokenTTSDataset(FileDataset):
                 self._tokens.append(np.array(self.tokenizer.look_up(symbols), np.int32))
         self._tables = {"text.symbols": tuple(self.tokenizer.symbols)}
         records = [record for _, record in self._entries]
-        own = ("id", "text", "tokens", "codes")
-        self._extras = list({k: 0 for r in records for k in r if k not in own and k not in _KEYS})
-        self.fields = (*own, *self._extras)
+        extras = (key for record in records for key in record if key not in _KEYS)
+        self.fields = tuple(dict.fromkeys(["id", "text", "tokens", "codes", *extras]))
         super().__init__(
             manifest,
             [str(record.get("id", record["token_path"])) for record in records],
@@ -120,26 +119,22 @@ class TokenTTSDataset(FileDataset):
             )
         return codes
 
-    def _load(self, row: int) -> Item:
-        record, codes = self._entries[row][1], self._read(row)
+    def _codes(self, row: int) -> np.ndarray:
+        """Return a row's codes with time first."""
+        codes = self._read(row)
         # A square file does not show which axis is time, so the next file that does decides.
         others = ((other, self._read(other)) for other in map(int, self._rows))
         for other, sample in chain([(row, codes)], others):
             if sample.shape[0] != sample.shape[1]:
                 codes = codes if len(sample) == self._entries[other][1]["n_tokens"] else codes.T
                 break
-        return {
-            "text": record["text"].strip(),
-            "tokens": self._tokens[row],
-            "codes": np.ascontiguousarray(codes),
-            **{key: record.get(key) for key in self._extras},
-        }
+        return np.ascontiguousarray(codes)
 
-    def _value(self, name: str, index: int) -> Any:
-        """Return one field of an item. Only `codes` opens its file."""
-        row = int(self._rows[index])
-        if name == "codes":
-            return self._load(row)[name]
+    def _value(self, name: str, row: int) -> Any:
+        """Return one field of a row. Only `codes` opens its file."""
         record = self._entries[row][1]
         own = {"id": self._ids[row], "text": record["text"].strip(), "tokens": self._tokens[row]}
-        return own.get(name, record.get(name))
+        return self._codes(row) if name == "codes" else own.get(name, record.get(name))
+
+    def _load(self, row: int) -> Item:
+        return {name: self._value(name, row) for name in self.fields}

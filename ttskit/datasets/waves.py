@@ -8,9 +8,9 @@ import numpy as np
 
 from ttskit.corpus import Corpus
 from ttskit.corpus.crops import Crops, as_corpus, draw_places
-from ttskit.datasets.prompts import EPOCH, during
+from ttskit.datasets.base import EPOCH, EpochDataset
 from ttskit.errors import check_choice
-from ttskit.fields import Columns, Field, HasSource, Item, Source
+from ttskit.fields import Columns, Field, Item, Source
 from ttskit.files import StrPath
 from ttskit.items import StoredItem
 from ttskit.store.buffers import BufferPool
@@ -18,7 +18,7 @@ from ttskit.store.buffers import BufferPool
 _LABELS = ("id", "speaker", "language", "text")
 
 
-class WaveDataset(Source, HasSource):
+class WaveDataset(EpochDataset, Source):
     """Items of mono float32 `wave` (S,) at `sample_rate` Hz, from a corpus or its path.
 
     With `seconds`, `wave` is a crop that follows from the loader's seed, the epoch and the clip's
@@ -37,7 +37,7 @@ class WaveDataset(Source, HasSource):
         if min(sample_rate, most) < 1 or sample_rate % 1:
             raise ValueError(f"Give {sample_rate=} in whole Hz, and {seconds=} above 0.")
         self.corpus, self.sample_rate = as_corpus(corpus), int(sample_rate)
-        self._crops, self._pool, self._epoch = Crops(self.corpus), BufferPool(), 0
+        self._crops, self._pool = Crops(self.corpus), BufferPool()
         self._labels = {name: self.corpus[name] for name in _LABELS}
         self._lengths = np.minimum(self._crops.lengths(self.sample_rate), most)
         wave = Field("array", "float32", axis="samples", rate=self.sample_rate)
@@ -57,14 +57,6 @@ class WaveDataset(Source, HasSource):
         item = StoredItem({name: values[0] for name, values in columns.items()}, self.schema)
         item["wave"] = item["wave"][0].view(np.float32).copy()
         return item
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        with during(getattr(indices, "epoch", EPOCH.get(self._epoch))):  # see `Indices`
-            return [self[index] for index in indices]
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the crops of `data[i]`. A `Loader` or `BucketSampler` uses its own epoch."""
-        self._epoch = epoch
 
     def lengths(self, field: str) -> np.ndarray:
         """Return int64 (items,): each item's samples, which are the same in every epoch."""

@@ -171,11 +171,10 @@ class Reading:
             if not found or (len(found) > 1 and role in ("audio", "text")):
                 kept = "".join(f"{r!r}: {n!r}, " for r, n in self._chosen.items() if r != role)
                 names = [name for name in given if name != "_id_from"]
+                advice = f" {NO_TEXT}" if untranscribed and role == "text" else ""
                 raise DataError(
                     f"{file}: cannot tell which column is {role!r} among {names}. "
-                    f"Name it with columns={{{kept}{role!r}: ...}}."
-                    + f" {NO_TEXT}"
-                    * (untranscribed and role == "text")
+                    f"Name it with columns={{{kept}{role!r}: ...}}.{advice}"
                 )
         used = {role: found[0] for role, found in roles.items()}
         if not numbered and "_id_from" not in given:
