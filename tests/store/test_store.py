@@ -285,4 +285,6 @@ def test_items_whose_ids_mean_different_things_are_not_written(tmp_path):
     for items, like in ([*ann, *bo], None), (bo, ann):
         with pytest.raises(tk.DataError, match="number 'speaker_id' differently"):
             tk.write_store(out, items, like=like)
+    with pytest.raises(TypeError, match="like= takes a store"):
+        tk.write_store(out, ann, like=ann.recipe)
     assert not (out / "manifest.json").exists()

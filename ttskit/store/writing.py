@@ -73,6 +73,8 @@ def write_store(
     >>> store.lengths("mel"), store[0]["mel"].dtype
     (array([3, 5]), dtype('float32'))
     """
+    if not isinstance(like, Store | None):
+        raise TypeError(f"like= takes a store, not {like!r:.60}. Use open_store(folder).")
     folder = local_path(path).resolve()
     origin = items if like is None else like
     recipe = origin.recipe if isinstance(origin, Store) else {}
