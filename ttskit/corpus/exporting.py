@@ -209,7 +209,7 @@ class Export:
     def _write_wavs(
         self, corpus: Utterances, paths: list[Path]
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Return each file's seconds, whether it was turned down to avoid clipping, and the rate."""
+        """Return each file's seconds, whether it was lowered to avoid clipping, and the rate."""
         import soundfile
 
         rate = self.sample_rate or corpus.load_audio(0)[1]
