@@ -17,8 +17,10 @@ dependencies:
   - anyascii
   - anywidget
   - filelock
+  - fsspec
   - platformdirs
   - rapidfuzz
+  - safetensors
   - tqdm
   - pip
   - pip:

@@ -10,11 +10,16 @@ from pathlib import Path
 import pytest
 
 import ttskit as tk
+from ttskit.fields import Source
 from ttskit.quality import Finding, Report
 from ttskit.text import Tokenizer
 
 PIN = Path(__file__).parent / "fixtures/interface.txt"
 COMPAT = ("fastspeech", "encodec", "paddlespeech", "speechbrain", "coqui")
+# Members that only the kit's other folders use.
+INTERNAL = {f"tokenizer().{name}" for name in "check inherit is_new look_up split to_recipe".split()}
+INTERNAL |= {f"tk.WaveDataset.{name}" for name in vars(Source) if name != "lengths"}
+INTERNAL |= {"tk.SpeechFormat.join"}
 NOT_CONSTRUCTED = (tk.Store, tk.Batch, tk.DataError, Finding, Report, Tokenizer)
 
 
@@ -35,7 +40,7 @@ def describe(name, value):
         inside = [name for name in names if not name.startswith("_")]
     else:
         inside = []
-    for member in sorted(inside):
+    for member in sorted(m for m in inside if f"{name}.{m}" not in INTERNAL):
         yield from describe(f"{name}.{member}", getattr(value, member, None))
 
 

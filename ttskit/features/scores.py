@@ -9,6 +9,8 @@ import numpy as np
 from ttskit.errors import check_choice, require
 from ttskit.features.extractors import Feature
 
+__all__ = ["dnsmos"]
+
 _SCALES = {"overall": "ovrl_mos", "signal": "sig_mos", "background": "bak_mos", "p808": "p808_mos"}
 
 
