@@ -151,3 +151,16 @@ def test_mistakes_are_named(save):
     for message, fault in faults.items():
         with pytest.raises(ValueError, match=message):
             fault()
+
+
+def test_a_batch_of_mixed_rates_is_refused():
+    batch = tk.collate([{"wave": np.zeros(2600), "sample_rate": r} for r in (22_050, 16_000)])
+    with pytest.raises(tk.DataError, match=r"mixes the rates \[16000, 22050\]"):
+        Mel("hifigan")(batch)
+
+
+def test_a_stores_rate_comes_before_a_column_of_its_files_rates():
+    corpus = tk.demo_corpus()[:2].with_columns(sample_rate=[44_100, 48_000])
+    loader = tk.Loader(tk.prepare(corpus, wave=True), batch_size=2)
+    batch = Mel("hifigan", out="again")(loader.peek())
+    assert torch.allclose(batch["again"], batch["mel"], atol=0.01)

@@ -261,9 +261,14 @@ def _waves(batch: Batch, name: str) -> tuple[torch.Tensor, torch.Tensor]:
 
 def _rate(batch: Batch, name: str, default: int | None = None) -> int:
     """Return the waves' sample rate, which their items or their dataset may state."""
-    if "sample_rate" in batch:
-        return int(batch["sample_rate"][0])
-    if rate := schema_of(batch)[name].rate or default:
+    schema = schema_of(batch)
+    # A store's own column may give the files' rates, from before `prepare` resampled them.
+    outdated = schema[name].rate and batch._schema.get("sample_rate", Field()).dtype
+    if "sample_rate" in batch and not outdated:
+        if len(rates := sorted(set(map(int, batch["sample_rate"])))) > 1:
+            raise DataError(f"This batch mixes the rates {rates} Hz. Resample its clips to one.")
+        return rates[0]
+    if rate := schema[name].rate or default:
         return rate
     raise DataError(f"The rate of {name!r} is unknown. Give each item a 'sample_rate', in Hz.")
 
