@@ -516,3 +516,12 @@ def test_a_speakers_number_is_not_part_of_the_text(make, label, speakers):
     )
     expected = [["One.", "OK: two.", dialogue], speakers]
     assert column_lists(tk.read_corpus(path), "text", "speaker") == expected
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_bare_names_are_found_in_subfolders_whatever_the_order_of_the_rows(make, step):
+    clips = [make(name) for name in ("more/a.wav", "wavs/x/b.wav", "wavs/y/c.wav")]
+    make("wavs/x/a.wav")  # not the clip that `more/a.wav` names
+    rows = ["more/a.wav,One.", "b.wav,Two.", "c.wav,Three."][::step]
+    corpus = tk.read_corpus(make("list.csv", "\n".join(["audio,text", *rows])))
+    assert corpus["audio"].tolist() == list(map(str, clips[::step]))

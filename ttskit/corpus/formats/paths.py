@@ -115,17 +115,19 @@ def _search(listed: Any, manifest: Path, root: Path | None, flat: bool) -> tuple
     """Return the paths, their folder and the prefix that it replaces.
 
     If most of a sample is missing, the corpus may be partly there, or lie in subfolders that the
-    list does not name. Only then are the files listed, and matched by their names.
+    list does not name. Only then are the files listed, and matched by their names. Without
+    a `root`, a path that names its folder is taken at its word.
     """
     base, prefix, share = _find_base(listed, manifest, root)
-    if share >= 0.5 or flat or (not root and "/" in listed[0].as_py()):
+    if share >= 0.5 or flat or (not root and pc.all(pc.match_substring(listed, "/")).as_py()):
         return listed, base, prefix
     homes = [root] if root else [manifest.parent / name for name in AUDIO_FOLDERS]
     files = [path for home in homes for path in walk(home) if is_audio(path)]
     if not files:
         return listed, base, prefix
     names, on_disk = pc.unique(listed).to_pylist(), {_stem(path.name): path for path in files}
-    if present := [name for name in names if _stem(name) in on_disk]:
+    sought = names if root else [name for name in names if "/" not in name]
+    if present := [name for name in sought if _stem(name) in on_disk]:
         other, its_prefix, share = _find_base(pa.array(present), manifest, root)
         if share >= 0.5:
             return listed, other, its_prefix
