@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import fsspec
 import pytest
@@ -100,3 +101,19 @@ def test_a_cut_off_or_altered_file_is_never_used_and_the_rest_is_kept(store, dam
         server.damage, server.sent = {}, []
         assert_same_batches(tk.open_store(server.url), store)
         assert server.sent == ["manifest.json", name]
+
+
+@pytest.mark.parametrize("error", [ImportError, PermissionError])
+def test_a_missing_package_or_a_refusal_does_not_open_the_copy(store, monkeypatch, tmp_path, error):
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    for path in store.path.glob("[!.]*"):
+        memory.put_file(path, f"{url}/{path.name}")
+    tk.open_store(url)
+    monkeypatch.setattr(type(memory), "cat_file", Mock(side_effect=error("the cause")))
+    with pytest.raises(tk.DataError, match="cannot be opened .the cause.*credentials"):
+        tk.open_store(url)
+
+
+def test_an_unknown_protocol_is_named(store):
+    with pytest.raises(tk.DataError, match="cannot be opened .*nosuch"):
+        tk.open_store("nosuch://store")

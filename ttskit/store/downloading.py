@@ -38,7 +38,14 @@ def download(url: str) -> Path:
         except FileNotFoundError:
             raise DataError(f"{shown} is not a store: it has no {MANIFEST}. Check it.") from None
         except Exception as error:  # each file system has errors of its own
-            problem = f"{shown} cannot be reached ({error})".replace(url, shown)
+            cause = str(error).replace(url, shown)
+            refused = getattr(error, "status", None) in (401, 403)  # by an HTTP server
+            if refused or isinstance(error, ImportError | ValueError | PermissionError):
+                raise DataError(
+                    f"{shown} cannot be opened ({cause}). Check the URL and your credentials, and "
+                    "install fsspec's package for this storage."
+                ) from error
+            problem = f"{shown} cannot be reached ({cause})"
             if not (folder / MANIFEST).exists():
                 raise DataError(f"{problem}, and the cache has no whole copy of it.") from error
             warnings.warn(f"{problem}. Using the copy in the cache.", stacklevel=3)
