@@ -200,20 +200,21 @@ def clipping(facts: Facts) -> Faults:
         yield row, count, f"{count:,.0f} samples lie in flat peaks. Record it with less gain."
 
 
-@check("noisy", edit="audio")
-def noisy(facts: Facts) -> Faults:
-    ratios = np.where(facts.measures["speech"] > 0, facts.measures["snr"], np.nan)
-    for row, gap in _above(_NOISY_DB - ratios, 0):
-        cause = f"At worst, the speech is about {max(ratios[row], 0):.0f} dB above noise or music"
-        yield row, gap, f"{cause}, which a voice will learn too. Denoise it, or record it again."
-
-
+# Before `noisy`, since an echo fills the gaps too, and a row is counted under its first reason.
 @check("reverberation", edit="audio")
 def reverberation(facts: Facts) -> Faults:
     times = np.where(facts.measures["speech"] > 0, facts.measures["reverb"], np.nan)
     for row, seconds in _above(times, _REVERB_SECONDS):
         cause = f"Sounds take {seconds:.1f} s or more to die away, and a voice will learn that echo"
         yield row, seconds, f"{cause}. Record it closer to the microphone, or in a drier room."
+
+
+@check("noisy", edit="audio")
+def noisy(facts: Facts) -> Faults:
+    ratios = np.where(facts.measures["speech"] > 0, facts.measures["snr"], np.nan)
+    for row, gap in _above(_NOISY_DB - ratios, 0):
+        cause = f"At worst, the speech is about {max(ratios[row], 0):.0f} dB above noise or music"
+        yield row, gap, f"{cause}, which a voice will learn too. Denoise it, or record it again."
 
 
 @check("upsampled", edit="audio")
