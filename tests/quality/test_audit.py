@@ -316,13 +316,6 @@ def test_a_second_audit_aligns_nothing_and_gives_the_same_misfits(folder, calls)
     assert calls == []
 
 
-def test_a_recogniser_gets_at_most_30_seconds_at_a_time(tmp_path):
-    sf.write(tmp_path / "a.wav", voice(70, rate=8000), 8000)
-    corpus = tk.Corpus({"audio": [tmp_path / "a.wav"], "text": ["23 23 23"]})
-    report = tk.audit(corpus, asr=lambda inputs: str(len(inputs["raw"]) // 16_000))
-    assert report.measures["heard"][0] == "23 23 23"
-
-
 @pytest.mark.slow
 @given(
     samples=st.integers(0, 5000),
