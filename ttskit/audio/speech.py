@@ -72,7 +72,8 @@ def _load() -> tuple[dict[str, torch.Tensor], torch.nn.LSTM]:
 @torch.inference_mode()
 def _run_model(wave: np.ndarray) -> np.ndarray:
     weights, lstm = _load()
-    samples = F.pad(torch.from_numpy(wave), (_CONTEXT, -len(wave) % _FRAME))
+    # torch compiles and keeps a kernel for each length, so give it few lengths.
+    samples = F.pad(torch.from_numpy(wave), (_CONTEXT, -len(wave) % (32 * _FRAME)))
     frames = F.pad(samples.unfold(0, _CONTEXT + _FRAME, _FRAME), (0, _CONTEXT), "reflect")
     hann = weights["stft_conv.weight"][0, 0]
     spectra = torch.fft.rfft(frames.unfold(1, 256, 128) * hann)
@@ -80,5 +81,5 @@ def _run_model(wave: np.ndarray) -> np.ndarray:
     for layer, stride in enumerate((1, 2, 2, 1), start=1):
         x = F.conv1d(x, weights[f"conv{layer}.weight"], weights[f"conv{layer}.bias"], stride, 1)
         x = x.relu()
-    x = lstm(x[:, :, 0])[0].relu()
+    x = lstm(x[:, :, 0])[0][: -(-len(wave) // _FRAME)].relu()
     return (x @ weights["final_conv.weight"].ravel() + weights["final_conv.bias"]).sigmoid().numpy()
