@@ -1,7 +1,8 @@
 """The audit: what it finds in real speech with planted faults, its speed, and how both grow.
 
 The limits were set on the even-numbered clips and the music's first half, and those of noise were
-then revised on the odd-numbered ones, which are used here. The four readings set no limit.
+then revised on the odd-numbered ones, which are used here. The four readings set no limit,
+but one of them showed that a drifting DC offset must be removed.
 """
 
 import io
@@ -13,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from itertools import cycle, product
+from itertools import cycle, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +146,8 @@ def write_episodes(folder, data, host):
     """Write three MP3 episodes, and return their parts as `(file, start, end, kind, sentence)`.
 
     Each opens with the same jingle and the same sentence. The host has music or noise under about
-    every third sentence, and each episode has a guest of its own.
+    every third sentence, and each episode has a guest of its own. A "fragment" is the clean part
+    of a noisy sentence: it does no harm, but it is not expected either.
     """
     rng, spoil = np.random.default_rng(0), spoilers(data)
     jingle = load(data / "sounds/hungarian_dance.ogg")[: 4 * RATE]
@@ -156,15 +158,19 @@ def write_episodes(folder, data, host):
         turns = [("jingle", None, jingle), ("host", 0, host[0])]
         for turn, sentence in enumerate(range(1 + episode, len(host), 3)):
             trouble, wave = next(troubles), host[sentence]
-            turns.append(
-                (trouble or "host", sentence, spoil[trouble][1](wave) if trouble else wave)
-            )
+            spoilt = spoil[trouble][1](wave) if trouble else wave
+            turns.append((trouble or "host", sentence, spoilt))
             if turn % 3 == 1:
                 turns.append(("guest", None, levels.trim(next(guest), RATE, 30)))
         path, waves = folder / f"episode{episode}.mp3", []
         for kind, sentence, wave in [*turns, ("jingle", None, jingle)]:
             start = sum(map(len, waves)) / RATE
-            parts.append((str(path), start, start + len(wave) / RATE, kind, sentence))
+            edges, kinds = [0, len(wave)], [kind]
+            if kind == "hiss over half":
+                first, last = np.flatnonzero(wave != host[sentence])[[0, -1]]
+                edges, kinds = [0, first, last, len(wave)], ["fragment", kind, "fragment"]
+            for (a, b), what in zip(pairwise(edges), kinds):
+                parts.append((str(path), start + a / RATE, start + b / RATE, what, sentence))
             wave = levels.set_level(wave, RATE, rng.uniform(-27, -22))
             waves += [wave, np.zeros(int(rng.uniform(0.3, 0.8) * RATE))]
         sf.write(path, np.concatenate(waves), RATE)
@@ -189,8 +195,9 @@ def judge_training_set(folder, parts):
                     sides[sentence, tenth].add(side)
     lengths = {sentence: end - start for _, start, end, kind, sentence in parts if kind == "host"}
     held = sum(min(kept[sentence], length) for sentence, length in lengths.items())
-    leaked = {sentence for (sentence, _), found in sides.items() if len(found) > 1}
-    return heard["host"] / heard.total(), held / sum(lengths.values()), leaked
+    leaked = {sentence for (sentence, _), found in sides.items() if len(found) > 1} & lengths.keys()
+    pure = (heard["host"] + heard["fragment"]) / heard.total()
+    return pure, held / sum(lengths.values()), leaked
 
 
 def podcast(folder):

@@ -17,7 +17,7 @@ def test_the_export_holds_the_host_and_follows_the_review(undrawn, tmp_path):
     hosts = " ".join(demo[demo["speaker"] == "ljspeech"]["text"])
     assert len(set(texts)) == len(texts) >= 18 and all(text in hosts for text in texts)
 
-    choosing.run("tk.Review(review).reject(chosen[0]['id'])")
+    choosing.run("tk.Review(review).reject(chosen[1]['id'])")
     choosing.run(choosing.cells[choosing.find("chosen.export")])
     assert len(tk.read_corpus(dataset)) == len(texts) - 1
 
