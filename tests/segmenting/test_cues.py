@@ -1,5 +1,7 @@
 """Cutting by subtitles: checked by the aligner on real speech, and by the times alone on tones."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,9 @@ from tests.segmenting import subtitled
 from tests.segmenting.readings import make_reading
 from tests.segmenting.subtitled import score, shift, slip, write_srt
 from tests.segmenting.test_recordings import LINES, kinds, record
+from ttskit.segmenting.cues import doubt_loose_ends
+from ttskit.segmenting.cutting import Piece
+from ttskit.segmenting.scripts import Line, Script
 from ttskit.segmenting.texts import read_lines
 
 
@@ -116,3 +121,19 @@ def test_the_sound_overrules_the_look_of_a_label_or_a_bracket(reading, cues):
     said = " ".join(corpus["text"])
     assert score(corpus, reading)[0] == [] and set(corpus["speaker"]) == {""}
     assert "Printing: in" in said and "[produced] the" in said and "earliest book" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("We left. It rained, and we ran.", [True, True, True]),
+        ("we left. It rained, and we", [False, True, False]),
+        ("we left it rained and we", [True, True, True]),  # automatic captions
+    ],
+)
+def test_subtitles_that_start_or_stop_in_mid_sentence_lose_that_piece(text, kept):
+    script = Script([Line(text + "\n", 0, 9)])
+    spans = pairwise([0, 2, 4, len(script.words)])
+    pieces = [Piece(k, k + 1, script.text(i, j), range(i, j)) for k, (i, j) in enumerate(spans)]
+    doubt_loose_ends(script, pieces)
+    assert [not piece.fault for piece in pieces] == kept

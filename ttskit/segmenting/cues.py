@@ -47,6 +47,20 @@ def mark_pieces(script: Script, pieces: Sequence[Piece]) -> None:
             piece.fault = "doubtful text", "a word is censored, or marked as inaudible."
 
 
+def doubt_loose_ends(script: Script, pieces: Sequence[Piece]) -> None:
+    """Leave out the first or last words of subtitles that start or stop in mid-sentence.
+
+    A cue may have been lost there, and the aligner can miss one short word at a sound's edge.
+    """
+    if not any(break_after(word.strip()) == 2 for word in script.words):  # they have no sentences
+        return
+    for piece in (piece for piece in pieces if piece.words and not piece.fault):
+        starts_late = piece.words.start == 0 and piece.text.lstrip()[:1].islower()
+        stops_early = piece.words.stop == len(script.words) and not break_after(piece.text.strip())
+        if starts_late or stops_early:
+            piece.fault = "doubtful text", "the subtitles start or stop here in mid-sentence."
+
+
 def is_out_of_step(sounds: Sounds, script: Script) -> bool:
     """Tell whether cues that are too few for the aligner are plainly at the wrong times.
 

@@ -11,7 +11,7 @@ from ttskit.errors import DataError
 from ttskit.features.extractors import Extractor
 from ttskit.features.measuring import measure_clips
 from ttskit.segmenting.aligning import Placement, Reading, align
-from ttskit.segmenting.cues import is_out_of_step, mark_pieces, place_cues
+from ttskit.segmenting.cues import doubt_loose_ends, is_out_of_step, mark_pieces, place_cues
 from ttskit.segmenting.cutting import Piece, cut_in_pauses, group
 from ttskit.segmenting.matching import judge, match, measure_room
 from ttskit.segmenting.scripts import Line, Script, spell_out
@@ -60,6 +60,8 @@ def place(
                 )
         elif script:
             if placement.fits:
+                if script.timed:
+                    doubt_loose_ends(script, placement.pieces)
                 each.pieces = _confirm(each, script, placement.pieces, recognize)
             elif recognize:
                 _place_by_hearing(each, script, recognize, longest, script in fitting)
