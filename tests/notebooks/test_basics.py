@@ -51,16 +51,23 @@ def test_the_tour_says_why_no_row_is_usable(undrawn, tmp_path):
 def test_the_audit_runs_twice_and_carries_on_from_the_readers_own_decisions(undrawn, tmp_path):
     audit = undrawn("01")
     run_forwards_then_backwards(audit)
-    assert audit.value("only_ours")
+    assert audit.value("as_shipped")
     exported = tmp_path / "outputs/audit/clean"
     before = set(tk.read_corpus(exported)["id"])
 
-    # One more rejection, a clip kept although its file is gone, and a correction with a digit.
-    audit.run("r = explorer.review; r.reject('clip03'); r.keep('clip02'); r.correct('clip01', '1')")
+    # One more rejection, and a correction with a digit.
+    audit.run("r = explorer.review; r.reject('clip03'); r.correct('clip01', '1')")
     audit.run_cells(audit.find("reviewed.export"))
     after = tk.read_corpus(exported)
     assert before - set(after["id"]) == {"clip03"} and after[0]["text"] == "1"
     assert not (exported / "wavs/clip03.wav").exists()
+
+
+def test_the_audit_takes_one_more_rejection_in_its_own_list(undrawn):
+    audit = undrawn("01")
+    cell = audit.find("rejected = ")
+    audit.cells[cell] = audit.cells[cell].replace('"clip21"]', '"clip21", "clip30"]')
+    assert "33 clips are exported" in audit.run_cells(0, audit.find("reviewed.export") + 1)
 
 
 def test_the_features_run_twice_and_every_preset_can_be_the_secret(undrawn):

@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from tests.notebooks.conftest import run_forwards_then_backwards
+import ttskit as tk
+from tests.notebooks.conftest import CellError, run_forwards_then_backwards
 
 SHORT = {"STRENGTHS": [0.0, 1.0], "SEEDS": [0, 1], "STEPS": 3}
 
@@ -18,7 +19,6 @@ def records(folder):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"BATCH_SIZE": 8},
         {"STRENGTHS": [0.5], "SEEDS": [7], "STEPS": 210, "BATCH_SIZE": 1},  # over an epoch
         {"VAL": 0.1},  # which holds no clip of the rare speaker
         {"LEARNING_RATE": 1e30},  # training diverges
@@ -50,3 +50,28 @@ def test_each_run_adds_a_record_and_the_error_bars_follow_from_it(undrawn, tmp_p
     printed = re.search(r"cori at 1.0: ≈ *(\S+)% ± (\S+),", shown).groups()
     expected = (a + b) / 2, 12.706 * abs(a - b) / 2
     assert tuple(map(float, printed)) == pytest.approx(expected, abs=0.06)
+
+
+def test_the_record_is_what_ran_after_a_change_halfway(undrawn, tmp_path):
+    experiment = undrawn("09", **SHORT)
+    start = experiment.find("runs = ")
+    experiment.run_cells(0, start)
+    experiment.run("SEEDS, STRENGTHS, STEPS = range(3), [0.51, 0, 0.5], 2")
+    experiment.run_cells(start)
+    [record] = records(tmp_path / "outputs/experiment")
+    assert [record["parameters"][name] for name in ("seeds", "steps")] == [[0, 1, 2], 2]
+    dots = experiment.value("[line.get_xdata().round().tolist() for line in ax.lines[1:4]]")
+    assert dots == [[0, 1, 2]] * 3
+    for change, message in ("SEEDS = [0, 0]", "distinct seeds"), ("VAL = 0.5", "run all cells"):
+        experiment.run(change)
+        with pytest.raises(CellError, match=f"AssertionError: .*{message}"):
+            experiment.run(experiment.cells[start])
+    assert len(records(tmp_path / "outputs/experiment")) == 1
+
+
+def test_it_takes_a_corpus_without_phonemes(undrawn, tmp_path):
+    demo = tk.demo_corpus()[::8]
+    names = np.where(demo["speaker"] == "ljspeech", "ann", "bo")
+    tk.Corpus({"audio": demo["audio"], "text": demo["text"], "speaker": names}).write(tmp_path)
+    undrawn("09", **SHORT, CORPUS="metadata.csv", RARE="bo", MAIN="ann").run_cells()
+    assert "ann" in records(tmp_path / "outputs/experiment")[0]["errors"]

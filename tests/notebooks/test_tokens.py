@@ -46,3 +46,11 @@ def test_the_language_model_runs_twice_and_any_exercise_runs_after_all(undrawn, 
     assert lm.value("[step for step, *_ in curve]") == [0, 25, 30]
     lines = (tmp_path / "outputs/language_model/val.txt").read_text(encoding="utf-8").splitlines()
     assert lines == [text.lower() for text in tk.demo_corpus(held_out=True)["text"]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"CODEBOOKS": 12}, "has 8 codebooks"), ({"CLIPS": 1}, "4 or more")]
+)
+def test_tokens_explain_a_parameter_out_of_range(undrawn, change, message):
+    with pytest.raises(CellError, match=f"AssertionError: .*{message}"):
+        undrawn("07", **change).run_cells()

@@ -185,7 +185,7 @@ def balance(labels: ArrayLike, weights: ArrayLike, *, ax: Axes | None = None) ->
     ax.set_yticks(y, shown, parse_math=False, fontfamily=_families(shown))
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set(xlim=(0, 1.08), ylim=(len(top) - 0.4, -0.6), xlabel="share of an epoch's items")
-    ax.legend(loc="lower right", frameon=False)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)  # above the bars
     return ax
 
 
