@@ -82,18 +82,18 @@ def run():
     with tempfile.TemporaryDirectory() as folder:
         runs = []
         for minutes in 18, 60, 180:
-            path = write_reading(Path(folder, f"{minutes}.mp3"), minutes)
+            path = write_reading(Path(folder, f"{minutes}.wav"), minutes)
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 runs.append(pool.submit(cut, path).result())
         short, hour, long = runs
         name = "Cutting an hour by its script, voices included, against whisper-tiny on its phrases"
         if find_spec("transformers"):
-            peer = 20 * hear_phrases(write_reading(Path(folder, "3.mp3"), 3))
+            peer = 20 * hear_phrases(write_reading(Path(folder, "3.wav"), 3))
             note = f"{hour[2]:.0f} minutes kept; Whisper is timed on 3 minutes, and scaled"
             yield Result(name, hour[0], peer, at_least=8, note=note)
         else:
             yield Result(name, None, note="needs transformers")
-    name = "Cutting an MP3 by its script, three hours against 18 minutes"
+    name = "Cutting by a script, three hours against 18 minutes"
     note = f"{long[2]:.0f} and {short[2]:.0f} minutes kept"
     yield Result(f"{name}: time", long[0], short[0], judged="cost", at_most=12, note=note)
     yield Result(f"{name}: memory", long[1], short[1], "MB", judged="cost", at_most=12)

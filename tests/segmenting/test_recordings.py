@@ -379,7 +379,7 @@ def test_silence_gives_no_clips_and_says_so(tmp_path, samples):
 def test_clips_are_transcribed_exported_and_prepared(tmp_path):
     asr, _ = record(tmp_path / "a.wav", LINES)
     empty = segment(tmp_path / "a.wav")
-    corpus = tk.transcribe(empty.with_columns(text=["Typed.", *[" "] * 5]), asr)
+    corpus = tk.transcribe(empty.with_columns(text=["Typed.", *[" "] * 5]), asr, speech=False)
     assert list(corpus["text"]) == ["Typed.", *LINES[1:]]
     assert corpus.export(tmp_path / "out")["seconds"] == pytest.approx(empty["seconds"], abs=1e-3)
     assert len(tk.prepare(corpus)) == 6
