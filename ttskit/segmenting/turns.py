@@ -117,7 +117,8 @@ def _find_voices(talk: _Talk, speakers: int | None) -> np.ndarray:
     totals = np.bincount(groups, talk.weights)
     numbers = np.argsort(np.argsort(-totals, kind="stable"))
     if speakers is None:
-        numbers[(totals < _LEAST) & (numbers > 0)] = -1
+        # Over an hour, a reader's odd words add up to far more than `_LEAST`.
+        numbers[(totals < max(_LEAST, totals.max() / 40)) & (numbers > 0)] = -1
     voices = numbers[groups]
     if voices.max() == 0:  # where one person reads, an odd word or two are likely to be theirs
         runs = np.cumsum(np.diff(voices, prepend=voices[0]) != 0)
