@@ -140,7 +140,8 @@ def _list_cues(sounds: Sounds, script: Script) -> Iterator[_Cue]:
         numbers = list(run)
         if not letters(text_of(numbers)) and lines[numbers[0]].text:  # but an empty label stays
             continue
-        turns = np.split(numbers, [k for k, n in enumerate(numbers) if k and lines[n].turn])
+        firsts = [k for k, n in enumerate(numbers) if not k or lines[n].turn]
+        turns = [numbers[a:b] for a, b in pairwise([*firsts, len(numbers)])]
         # The turns are divided where the voice changes, or else at the only pauses.
         pauses = np.arange(*middles.searchsorted([start, end]))[1:]
         changes = pauses[sounds.voices[pauses] != sounds.voices[pauses - 1]]
