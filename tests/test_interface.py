@@ -17,7 +17,8 @@ from ttskit.text import Tokenizer
 PIN = Path(__file__).parent / "fixtures/interface.txt"
 COMPAT = ("fastspeech", "encodec", "paddlespeech", "speechbrain", "coqui")
 # Members that only the kit's other folders use.
-INTERNAL = {f"tokenizer().{name}" for name in "check inherit is_new look_up split to_recipe".split()}
+STEPS = ("check", "inherit", "is_new", "look_up", "split", "to_recipe")
+INTERNAL = {f"tokenizer().{name}" for name in STEPS}
 INTERNAL |= {f"tk.WaveDataset.{name}" for name in vars(Source) if name != "lengths"}
 INTERNAL |= {"tk.SpeechFormat.join"}
 NOT_CONSTRUCTED = (tk.Store, tk.Batch, tk.DataError, Finding, Report, Tokenizer)
