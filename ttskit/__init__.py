@@ -30,6 +30,7 @@ from ttskit.quality.auditing import audit
 from ttskit.quality.evaluation import evaluate, with_audio
 from ttskit.quality.review import Review
 from ttskit.segmenting.recordings import segment
+from ttskit.segmenting.sentences import choose_sentences
 from ttskit.store.preparing import prepare
 from ttskit.store.store import Store, open_store
 from ttskit.store.writing import write_store
@@ -38,12 +39,14 @@ from ttskit.text.speech_format import SpeechFormat
 
 if typing.TYPE_CHECKING:
     from ttskit.display import plots
+    from ttskit.display.booth import record
     from ttskit.display.comparing import compare
     from ttskit.display.widgets import explore
 
 __version__ = "0.3.0"
 __all__ = [
     "Corpus", "read_corpus", "concat", "demo_corpus", "segment", "transcribe", "find_speakers",
+    "choose_sentences", "record",
     "audit", "Review", "explore", "with_audio", "evaluate", "compare",
     "MelConfig", "log_mel", "griffin_lim", "tokenizer", "measure",
     "Store", "prepare", "Feature", "write_store", "open_store",
@@ -57,11 +60,12 @@ __all__ = [
 
 def __getattr__(name: str) -> typing.Any:
     # These bring in matplotlib and ipywidgets, which a training job does not need.
-    if name not in ("compare", "explore", "plots"):
+    if name not in ("compare", "explore", "plots", "record"):
         raise AttributeError(f"module 'ttskit' has no attribute {name!r}")
-    from ttskit.display import comparing, plots, widgets
+    from ttskit.display import booth, comparing, plots, widgets
 
-    return {"compare": comparing.compare, "explore": widgets.explore, "plots": plots}[name]
+    widget = {"compare": comparing.compare, "explore": widgets.explore, "record": booth.record}
+    return widget.get(name, plots)
 
 
 def __dir__() -> list[str]:

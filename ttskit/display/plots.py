@@ -7,6 +7,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -23,10 +24,12 @@ from ttskit.batching.collators import is_packed
 from ttskit.display.outputs import interact, play, still
 from ttskit.features.mel import resolve_mel
 from ttskit.fields import PAD_VALUES, frame_field
+from ttskit.files import StrPath
+from ttskit.segmenting.sentences import find_pairs
 from ttskit.summaries import label_names
 
 __all__ = [
-    "waveform", "mel", "alignment", "batch", "lengths", "plan", "balance", "codes",
+    "waveform", "mel", "alignment", "batch", "lengths", "plan", "balance", "codes", "coverage",
     "play", "interact", "still",
 ]  # fmt: skip
 
@@ -201,6 +204,30 @@ def codes(values: ArrayLike, *, fill: int | None = None, ax: Axes | None = None)
         ax.text(step, row, grid[row, step], ha="center", va="center", color=colour, fontsize=8)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="step", ylabel="codebook", yticks=range(len(grid)))
+    return ax
+
+
+def coverage(
+    sentences: Sequence[str],
+    text: StrPath | Iterable[str],
+    language: str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw how many pairs of sounds the chosen sentences cover, beside random ones of `text`."""
+    pairs, unit = find_pairs(text, language)
+    if strays := [sentence for sentence in sentences if sentence not in pairs]:
+        raise ValueError(f"{strays[0]!r} was not chosen from this text, in this language.")
+    shuffled = np.random.default_rng(0).permutation(np.array(list(pairs), object))
+    ax, total = _axes(ax), sum(map(len, sentences))
+    enough = shuffled[: 1 + np.searchsorted(np.cumsum(list(map(len, shuffled))), total)]
+    for order, colour, label in (enough, _ORANGE, "at random"), (sentences, _BLUE, "chosen"):
+        counts = [len(seen) for seen in accumulate(map(pairs.get, order), set.union, initial=set())]
+        ax.plot(np.cumsum([0, *map(len, order)]), counts, color=colour, label=label)
+    most = len(set().union(*pairs.values()))
+    ax.set(xlim=(0, total), ylim=(0, most), xlabel="characters read", ylabel=f"pairs of {unit}")
+    ax.set_title(f"{len(sentences):,} sentences cover {counts[-1]:,} of the text's {most:,} pairs")
+    ax.legend(loc="lower right", frameon=False)
     return ax
 
 
