@@ -76,7 +76,7 @@ def test_a_failed_redo_keeps_the_old_take(booth, tmp_path, monkeypatch):
         return {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.suffix != ".lock"}
 
     before = files()
-    for wave in np.zeros(0), np.zeros(RATE), np.random.default_rng(0).normal(0, 1e-4, RATE):
+    for wave in np.zeros(0), np.zeros(RATE), np.random.default_rng(0).normal(0, 0.1, RATE):
         with pytest.raises(tk.DataError, match="microphone"):
             booth.add(0, wave, RATE)
     with pytest.raises(ValueError, match="int16"):

@@ -15,6 +15,7 @@ const REFUSALS = {
   NotFoundError: "No microphone was found. Plug one in, and press Space again.",
   NotReadableError: "The microphone cannot be opened. Close other programs that use it.",
 };
+const NO_KERNEL = "The kernel is busy or was restarted. After a restart, run this cell again.";
 const INSECURE = "A browser gives the microphone only to pages at localhost or https. Use either.";
 
 /** Call `hear(channels, rate)` with each block of a track's samples, until the track is stopped. */
@@ -193,16 +194,23 @@ class Booth {
     if (this.state === "starting") return this.rest("Cancelled."); // a double press
     const { rate, length } = this;
     const take = this.samples.slice(Math.round(HEAD * rate), length - Math.round(TAIL * rate));
-    this.model.send({ view: this.view, number: this.at, rate }, undefined, [take.buffer]);
     this.show("saving", "Saving…");
-    const advice = "The kernel is busy or was restarted. If it was restarted, run this cell again.";
-    this.timer = setTimeout(() => this.show("saving", "Not saved yet.", advice), PATIENCE);
+    this.timer = setTimeout(() => this.show("saving", "Not saved yet.", NO_KERNEL), PATIENCE);
+    this.send({ number: this.at, rate }, take.buffer);
+  }
+
+  send(request, ...buffers) {
+    try {
+      this.model.send({ view: this.view, ...request }, undefined, buffers);
+    } catch {
+      this.show("saving", request.rate ? "Not saved." : "", NO_KERNEL); // and no more takes
+    }
   }
 
   play() {
     if (this.state !== "idle") return;
     if (this.takes[this.target] == null) return this.rest("There is no take to play yet.");
-    this.model.send({ view: this.view, number: this.target });
+    this.send({ number: this.target });
   }
 
   receive({ view, number, rate, takes, problem }, buffers) {
@@ -253,6 +261,7 @@ class Booth {
     ];
     // A screen reader would read an unchanged sentence again, into the take.
     for (const [part, text] of texts) if (part.textContent !== text) part.textContent = text;
+    if (!this.isTaking) this.clock.textContent = "";
     this.buttons.lastChild.ariaPressed = Boolean(this.microphone);
   }
 }

@@ -19,8 +19,14 @@ from ttskit.text.languages import parse_language
 _MARGIN = 0.25  # seconds kept around the speech, which hold its softest sounds
 _EDGE = 0.05  # seconds: speech this near an end was probably cut there
 _LEVEL_DB = 6  # a take may differ this much from the earlier ones
-_OF_A_TAKE = ("clipping", "noisy")
-_OF_THE_SETUP = ("upsampled", "low rate", "reverberation")  # told once, as every take has them
+_FIXES = {  # the audit's findings that a speaker can act on
+    "clipping": "Turn the gain down, or move back.",
+    "noisy": "Move closer, or make the room quieter.",
+    "reverberation": "Move closer, or to a room with soft furnishings.",
+    "upsampled": "A Bluetooth headset does that: use a wired microphone.",
+    "low rate": "Use a better microphone.",
+}
+_TOLD_ONCE = ("reverberation", "upsampled", "low rate")  # since every take would have them
 
 
 def name_take(text: str) -> str:
@@ -96,9 +102,12 @@ class Takes:
         found = {finding.kind: finding.message for finding in report.findings}
         if report.errors or "no speech" in found:
             raise DataError("No speech was heard. Check the microphone, and watch the meter.")
-        kinds = [kind for kind in _OF_A_TAKE + _OF_THE_SETUP if kind in found.keys() - self._told]
-        self._told |= found.keys() & _OF_THE_SETUP
-        notes = [f"{kind.capitalize()}: {found[kind]}" for kind in kinds]
+        notes = [
+            f"{kind.capitalize()}: {found[kind].rpartition('. ')[0]}. {fix}"
+            for kind, fix in _FIXES.items()
+            if kind in found and kind not in self._told
+        ]
+        self._told |= found.keys() & _TOLD_ONCE
         level, lead, tail = (float(report.measures[name][0]) for name in ("level", "lead", "tail"))
         if lead < _EDGE and "noisy" not in found:  # noise would fill the ends too
             notes.append("The first word may be cut off. Wait for “Speak now”.")
