@@ -66,9 +66,9 @@ def test_each_fault_is_told_and_remembered(booth, tmp_path):
     assert booth.add(1, wave, RATE) == [] and list(booth.corpus()["warnings"]) == ["", ""]
 
 
-def test_a_poor_microphone_is_told_once(booth):
-    told = [booth.add(n, spoken(n)[::2], RATE // 2) for n in (1, 2)]
-    assert "Low rate" in " ".join(told[0]) and "Low rate" not in " ".join(told[1])
+def test_a_poor_microphone_is_told_until_a_take_of_it_is_kept(booth):
+    told = [booth.add(n, spoken(n)[::2], RATE // 2) for n in (1, 1, 2)]
+    assert ["Low rate" in " ".join(notes) for notes in told] == [True, True, False]
 
 
 def test_a_failed_redo_keeps_the_old_take(booth, tmp_path, monkeypatch):

@@ -175,7 +175,7 @@ class Lab:
 
 
 @contextmanager
-def open_lab(folder):
+def open_lab(folder, *flags):
     playwright = pytest.importorskip("playwright.sync_api")
     nbformat = pytest.importorskip("nbformat")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("")])
@@ -199,7 +199,9 @@ def open_lab(folder):
         running = json.loads(next(home.glob("jpserver-*.json")).read_bytes())
         assert running["hostname"] == "127.0.0.1" and (folder / "README.md").exists()
         with playwright.sync_playwright() as driver:
-            browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
+            browser = driver.chromium.launch(
+                executable_path=CHROMIUM, args=[*QUIET_BROWSER, *flags]
+            )
             page = browser.new_page(viewport={"width": 1366, "height": 768})
             page.set_default_timeout(PATIENCE * 1000)
             playwright.expect.set_options(timeout=PATIENCE * 1000)

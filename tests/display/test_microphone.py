@@ -4,7 +4,6 @@ Chromium reads that file from its start each time the microphone is turned on.
 """
 
 import re
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import soundfile
 
 import ttskit as tk
 from tests.display import test_browser
-from tests.display.conftest import HOSTILE
+from tests.display.conftest import HOSTILE, tone
 from tests.display.test_browser import NOTEBOOK, expect, open_lab
 from ttskit.audio import resample
 
@@ -72,8 +71,7 @@ def reader(tmp_path_factory):
         "--use-fake-device-for-media-stream",
         f"--use-file-for-fake-audio-capture={folder / 'microphone.wav'}%noloop",
     ]
-    options = [*test_browser.QUIET_BROWSER, *microphone]
-    with mock.patch.object(test_browser, "QUIET_BROWSER", options), open_lab(folder) as lab:
+    with open_lab(folder, *microphone) as lab:
         yield Reader(lab)
 
 
@@ -108,9 +106,12 @@ def test_a_refused_missing_or_unplugged_microphone_is_explained(reader, tmp_path
     reader.lab.press("m")
     assert reader.page.evaluate("track.readyState") == "ended"
 
+    soundfile.write(reader.lab.notebook.with_name("microphone.wav"), tone(90) / 5, 22_050)
     # An input method or a Russian layout sends another key from the place of M.
     reader.root.dispatch_event("keydown", {"key": "Process", "code": "KeyM"})
     reader.sees(0, "The microphone is on")
+    meter = reader.part("meter").element_handle()
+    reader.page.wait_for_function("meter => Math.abs(meter.value + 20) < 0.5", arg=meter)
     settings = reader.page.evaluate("track.getSettings()")
     processing = "autoGainControl", "noiseSuppression", "echoCancellation"
     assert [settings[name] for name in processing] == [False] * 3

@@ -26,7 +26,7 @@ _FIXES = {  # the audit's findings that a speaker can act on
     "upsampled": "A Bluetooth headset does that: use a wired microphone.",
     "low rate": "Use a better microphone.",
 }
-_TOLD_ONCE = ("reverberation", "upsampled", "low rate")  # since every take would have them
+_TOLD_ONCE = ("reverberation", "upsampled", "low rate")  # keeping one such take accepts the rest
 
 
 def name_take(text: str) -> str:
@@ -38,7 +38,7 @@ class Takes:
     """One speaker's takes, in `wavs/ID.wav` and `metadata.jsonl`."""
 
     def __init__(self, folder: StrPath, speaker: str | None, language: str | None) -> None:
-        self.folder, self._told = local_path(folder), set[str]()
+        self.folder = local_path(folder)
         self._manifest = self.folder / "metadata.jsonl"
         parse_language(language or "")
         if others := set(self.folder.glob("metadata.*")) - {self._manifest}:
@@ -84,7 +84,7 @@ class Takes:
         (self.folder / "wavs").mkdir(parents=True, exist_ok=True)
         with lock_beside(self._manifest):
             rows, sound = self._read(), io.BytesIO()
-            earlier = [r["level_db"] for r in rows.values() if r["id"] != id and r.get("level_db")]
+            earlier = [r for r in rows.values() if r["id"] != id and r.get("level_db")]
             soundfile.write(sound, wave, rate, "PCM_24", format="WAV")
             with draft_of(self.folder / row["audio"]) as draft:
                 write_atomic(draft, sound.getvalue())
@@ -94,7 +94,7 @@ class Takes:
             write_atomic(self._manifest, "".join(lines).encode())
         return notes
 
-    def _judge(self, take: Corpus, earlier: list[float]) -> tuple[float, list[str]]:
+    def _judge(self, take: Corpus, earlier: list[dict[str, Any]]) -> tuple[float, list[str]]:
         """Return a take's level in dBFS, and what is wrong with it."""
         quiet = copy_context()
         quiet.run(bar_file.set, io.StringIO())  # or each take's progress bar fills Jupyter's log
@@ -102,18 +102,21 @@ class Takes:
         found = {finding.kind: finding.message for finding in report.findings}
         if report.errors or "no speech" in found:
             raise DataError("No speech was heard. Check the microphone, and watch the meter.")
+        kept = " ".join(row.get("warnings", "") for row in earlier).lower()
         notes = [
             f"{kind.capitalize()}: {found[kind].rpartition('. ')[0]}. {fix}"
             for kind, fix in _FIXES.items()
-            if kind in found and kind not in self._told
+            if kind in found and not (kind in _TOLD_ONCE and f"{kind}:" in kept)
         ]
-        self._told |= found.keys() & _TOLD_ONCE
         level, lead, tail = (float(report.measures[name][0]) for name in ("level", "lead", "tail"))
         if lead < _EDGE and "noisy" not in found:  # noise would fill the ends too
             notes.append("The first word may be cut off. Wait for “Speak now”.")
         if tail < _EDGE and "noisy" not in found:
             notes.append("The last word may be cut off. Pause before you stop.")
-        if earlier and abs(change := level - np.median(earlier)) > _LEVEL_DB:
+        if (
+            earlier
+            and abs(change := level - np.median([r["level_db"] for r in earlier])) > _LEVEL_DB
+        ):
             how = f"{abs(change):.0f} dB {'louder' if change > 0 else 'quieter'}"
             notes.append(f"It is {how} than the earlier takes. Keep the same distance and gain.")
         return round(level, 1), notes
