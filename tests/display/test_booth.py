@@ -9,7 +9,7 @@ import soundfile
 import ttskit as tk
 
 pytestmark = pytest.mark.slow
-RATE, TEXTS = 22_050, ["One.", "Two, | “2”.", "שלוש"]
+RATE, TEXTS = 22_050, ["One.", "Twö, | “2”.", "שלוש"]
 
 
 def spoken(row, pad=0.6):
@@ -29,7 +29,8 @@ def test_takes_are_lossless_and_outlive_a_move_and_a_changed_list(booth, tmp_pat
     booth.add(1, spoken(2), RATE)
     booth.add(1, source := spoken(1, pad=3), RATE)
     (tmp_path / "takes").rename(tmp_path / "moved")
-    (tmp_path / "list.txt").write_text("\n\n".join([TEXTS[2], *TEXTS]), encoding="utf-8-sig")
+    listed = "\n\n".join([TEXTS[2], *TEXTS]).replace("ö", "o\u0308")
+    (tmp_path / "list.txt").write_text(listed, encoding="utf-8-sig")
     again = tk.record(tmp_path / "list.txt", tmp_path / "moved")
     assert again.sentences == [TEXTS[2], *TEXTS[:2]] and again._front.takes == [None, "", ""]
     again.add(0, spoken(2), RATE)

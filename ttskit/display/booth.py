@@ -1,6 +1,7 @@
 """The recording booth. The browser (booth.js) captures a take, and `Takes` checks and saves it."""
 
 import os
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ def record(
     """
     if isinstance(sentences, str | os.PathLike):
         sentences = read_text(local_path(sentences), encoding=UTF8).split("\n")
-    if not (texts := list(dict.fromkeys(filter(None, map(join_lines, sentences))))):
+    lines = (unicodedata.normalize("NFC", join_lines(each)) for each in sentences)
+    if not (texts := list(dict.fromkeys(filter(None, lines)))):
         raise DataError("There is no sentence to record. tk.choose_sentences picks some.")
     return Booth(texts, Takes(folder, speaker, language))
 

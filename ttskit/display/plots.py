@@ -222,7 +222,8 @@ def coverage(
     ax, total = _axes(ax), sum(map(len, sentences))
     enough = shuffled[: 1 + np.searchsorted(np.cumsum(list(map(len, shuffled))), total)]
     for order, colour, label in (enough, _ORANGE, "at random"), (sentences, _BLUE, "chosen"):
-        counts = [len(seen) for seen in accumulate(map(pairs.get, order), set.union, initial=set())]
+        covered = accumulate((pairs[each] for each in order), lambda seen, new: seen | new)
+        counts = [0, *map(len, covered)]
         ax.plot(np.cumsum([0, *map(len, order)]), counts, color=colour, label=label)
     most = len(set().union(*pairs.values()))
     ax.set(xlim=(0, total), ylim=(0, most), xlabel="characters read", ylabel=f"pairs of {unit}")
