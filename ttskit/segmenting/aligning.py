@@ -157,7 +157,7 @@ def _follow(learner: Learner, take: Take, parts: dict[int, Take], sample: list[T
         for first, stop in (max(expected - 1500, 0), expected + 1500), (0, len(units)):
             chances = locate(scores, units[first:stop], rate)
             distances = abs(first + np.arange(len(chances)) - expected)
-            end = first + np.argmax(chances / (10.0 + distances) ** 2)  # the nearest, of refrains
+            end = first + int(np.argmax(chances / (10.0 + distances) ** 2))  # a refrain's nearest
             if abs(end - expected) < shares.sum() / 4:
                 break
         guide[run] = end - shares.sum() + np.stack([shares.cumsum() - shares, shares.cumsum()], 1)

@@ -23,7 +23,7 @@ def find_pieces(learner: Learner, take: Take) -> list[Piece]:
     take.spans, margins = learner.search(take).spans_and_margins()
     texts, unsure = _choose_words(learner, take)
     paths = learner.force(take, list(enumerate(texts)))
-    unspoken = set(np.flatnonzero(script.optional)).difference(*(texts[k] for k in paths))
+    unspoken = set(np.flatnonzero(script.optional).tolist()).difference(*(texts[k] for k in paths))
 
     pieces, joined = [Piece(k, k + 1) for k in range(len(texts))], set()
     for k, piece in enumerate(pieces):
