@@ -5,11 +5,9 @@ then revised on the odd-numbered ones, which are used here. The four readings se
 but one of them showed that a drifting DC offset must be removed.
 """
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 import time
@@ -21,7 +19,7 @@ import numpy as np
 import soundfile as sf
 
 import ttskit as tk
-from benchmarks.harness import DATA, Result, anonymous_mb, ljspeech, race
+from benchmarks.harness import DATA, Result, anonymous_mb, ljspeech, race, unpack_release
 from ttskit import audio
 from ttskit.audio import levels
 from ttskit.quality.fingerprints import find_copies
@@ -29,7 +27,6 @@ from ttskit.quality.fingerprints import find_copies
 RATE = 16_000
 RELEASE = "586901e"
 CLIPS = 550  # one hour
-ROOT = Path(__file__).parents[1]
 SPEECH = {
     "LJSpeech": "ljspeech/*/wavs/*.wav",
     "Twi": "common_voice/tw/clips/*.mp3",
@@ -247,11 +244,8 @@ def peak_growth(job):
 
 def time_release(manifest, folder):
     """Return the seconds of the earlier release's audit, or None outside a git checkout."""
-    archive = subprocess.run(["git", "archive", RELEASE, "ttskit"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
+    if not unpack_release(RELEASE, folder):
         return None
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(folder, filter="data")
     program = (
         "import sys, time, ttskit as tk; rows = tk.read_corpus(sys.argv[1]); tk.audit(rows[:9]);"
         "start = time.perf_counter(); tk.audit(rows); print(time.perf_counter() - start)"

@@ -1,9 +1,12 @@
 """What every benchmark shares: alternating timings, real lengths and the result row."""
 
 import gzip
+import io
 import multiprocessing
 import os
 import statistics
+import subprocess
+import tarfile
 import time
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("TTSKIT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 PARTS = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
 
@@ -53,6 +57,15 @@ def race(sides, rounds=5):
             side()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in seconds.items()}
+
+
+def unpack_release(commit, folder):
+    """Put an earlier release's package into a folder. Return False outside a git checkout."""
+    archive = subprocess.run(["git", "archive", commit, "ttskit"], cwd=ROOT, capture_output=True)
+    if not archive.returncode:
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+            tar.extractall(folder, filter="data")
+    return not archive.returncode
 
 
 def ljspeech():

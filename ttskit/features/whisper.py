@@ -83,7 +83,7 @@ class TorchWhisper(Whisper):
     def decode(self, states: torch.Tensor, language: str | None) -> list[tuple[str, float]]:
         from transformers.modeling_outputs import BaseModelOutput
 
-        end, scores = self.tokenizer.eos_token_id, []
+        end, scores = self.tokenizer.eos_token_id, list[torch.Tensor]()
 
         def watch(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             """Score each step, and end a text that repeats itself, since the batch waits for it."""
