@@ -63,7 +63,7 @@ def _choose_words(learner: Learner, take: Take) -> tuple[list[np.ndarray], set[i
         for n in np.unique(script.line_of[every[script.optional[every]]]):
             trials += [(k, words), (k, np.union1d(words, every[script.line_of[every] == n]))]
             line = script.lines[n]  # a short word, such as "When: ", is easily said unnoticed
-            short = line.chance > 0.1 and 0 < sum(map(str.isalpha, line.text)) < 6
+            short = line.chance > 0.1 and 0 < sum(map(str.isalpha, line.text)) < 9
             priors.append((line.chance, _UNSPOKEN * (4 if short else 1)))
         for part in np.split(words, np.flatnonzero(chain.breaks[words[1:]] == 2) + 1):
             if 0 < len(part) < len(words) and np.ptp(chain.required[[part[0], part[-1] + 1]]) < 20:
