@@ -28,6 +28,16 @@ def test_every_preset_gives_back_its_mel_and_level(speech, preset):
     assert wave.std() == pytest.approx(speech[0].std(), rel=0.15)
 
 
+@pytest.mark.parametrize("samples", [21_000, 30_000])
+def test_a_start_keeps_its_pitch_and_takes_the_mels_level(samples):
+    noise = 0.05 * np.random.default_rng(0).standard_normal(22_050)
+    pulses = (np.arange(samples) % 100 == 0).astype(float)
+    wave = tk.griffin_lim(tk.log_mel(noise, 22_050), start=pulses, iterations=0)
+    assert len(wave) == 22_016 and wave.std() == pytest.approx(0.05, rel=0.5)
+    likeness = [wave[:20_000] @ wave[shift : shift + 20_000] for shift in range(50, 150)]
+    assert 50 + np.argmax(likeness) == 100
+
+
 @pytest.mark.slow
 def test_it_comes_nearer_than_librosa(speech):
     librosa = pytest.importorskip("librosa")

@@ -7,13 +7,23 @@ import numpy as np
 import torch
 
 from ttskit.errors import DataError
-from ttskit.features.mel import MelLike, expand, filterbank, padding, resolve_mel, window
+from ttskit.features.mel import (
+    MelLike,
+    check_wave,
+    expand,
+    filterbank,
+    padding,
+    resolve_mel,
+    window,
+)
 
 _MOMENTUM = 0.9
 _TINY = 1e-12
 
 
-def griffin_lim(features: Any, *, mel: MelLike = "hifigan", iterations: int = 32) -> np.ndarray:
+def griffin_lim(
+    features: Any, *, mel: MelLike = "hifigan", iterations: int = 32, start: Any = None
+) -> np.ndarray:
     """Turn a log-mel spectrogram back into a float32 wave (samples,), at `mel`'s sample rate.
 
     `features` is an array or a tensor (frames, bands), as `log_mel` gives. The result is
@@ -21,6 +31,9 @@ def griffin_lim(features: Any, *, mel: MelLike = "hifigan", iterations: int = 32
 
     This is fast Griffin-Lim, except that each round rescales the wave's own spectrum to fit the
     mel bands, rather than imposing one blurred guess. That lets the harmonics sharpen.
+
+    It starts from noise, or from the wave `start` (samples,), which is cut or padded to fit. With
+    a buzz at the speaker's pitch and `iterations=0`, this is a source-filter synthesiser.
 
     >>> from ttskit.features.mel import log_mel
     >>> tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(22_050) / 22_050)
@@ -64,10 +77,15 @@ def griffin_lim(features: Any, *, mel: MelLike = "hifigan", iterations: int = 32
         gain = ((target / (level @ filters + _TINY)) @ spread).pow(1 / config.power)
         return overlap_add(torch.fft.irfft(spectrum * gain, config.n_fft)) / overlap
 
-    phase = torch.rand(len(target), len(filters), generator=torch.Generator().manual_seed(0))
-    wave = previous = synthesize(torch.polar(torch.ones_like(phase), 2 * math.pi * phase))
+    def analyze(wave: torch.Tensor) -> torch.Tensor:
+        return torch.fft.rfft(wave.index_select(0, places).unfold(0, config.n_fft, hop) * taper)
+
+    if start is None:
+        phase = torch.rand(len(target), len(filters), generator=torch.Generator().manual_seed(0))
+        spectrum = torch.polar(torch.ones_like(phase), 2 * math.pi * phase)
+    else:
+        spectrum = analyze(torch.from_numpy(np.pad(check_wave(start), (0, samples))))
+    wave = previous = synthesize(spectrum)
     for _ in range(iterations):
-        ahead = (wave + _MOMENTUM * (wave - previous)).index_select(0, places)
-        spectrum = torch.fft.rfft(ahead.unfold(0, config.n_fft, hop) * taper)
-        previous, wave = wave, synthesize(spectrum)
+        previous, wave = wave, synthesize(analyze(wave + _MOMENTUM * (wave - previous)))
     return wave.numpy()
