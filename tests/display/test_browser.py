@@ -662,6 +662,26 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.python(f"assert list(explorer.reviewed()['end']) == [{moved}, 9]")
 
 
+def test_a_listening_test_plays_one_side_at_a_time_and_waits_for_both(lab, tmp_path):
+    clips = "tk.read_corpus('.')[[0, 2]]"
+    lab.run(f"tk.compare({{'old': {clips}, 'new': {clips}}}, file='answers.json')")
+    a, b = (lab.output.locator(f"audio[aria-label={side}]") for side in "AB")
+    choice = lab.output.get_by_role("button", name="A is better")
+    lab.output.get_by_text("Sentence 1 of 2").click()  # a page that nobody touched may not play
+    a.evaluate("a => a.play()")
+    b.evaluate("b => b.play()")
+    assert a.evaluate("a => a.paused")
+    expect(b).to_have_js_property("ended", True)
+    expect(choice).to_be_disabled()
+    a.evaluate("a => a.play()")
+    choice.click()
+    lab.output.get_by_role("button", name="Next").click()
+    expect(lab.output).to_contain_text("Sentence 2 of 2")
+    expect(choice).to_be_disabled()
+    expect(lab.output.locator("audio")).to_have_count(2)
+    assert len(json.loads((tmp_path / "answers.json").read_bytes())["answers"]) == 1
+
+
 def test_the_audits_page_plays_in_jupyterlab(lab, corpus):
     page = tk.audit(corpus[:1].with_columns(text="Gate 9.")).to_html()
     lab.notebook.with_name("audit.html").write_text(page, encoding="utf-8")

@@ -3,6 +3,7 @@
 import io
 import json
 
+import anywidget
 import ipywidgets
 import pytest
 import soundfile
@@ -26,10 +27,14 @@ def shown(test):
     return " ".join(part.value for part in parts(test.widget, ipywidgets.HTML))
 
 
+def listen(test):
+    [players] = parts(test.widget, anywidget.AnyWidget)
+    players.heard = True
+    return players.a, players.b
+
+
 def prefer_the_longer(test):
-    a, b = (
-        soundfile.info(io.BytesIO(p.value)).frames for p in parts(test.widget, ipywidgets.Audio)
-    )
+    a, b = (soundfile.info(io.BytesIO(wav)).frames for wav in listen(test))
     first, _, second, onward = parts(test.widget, ipywidgets.Button)
     (first if a > b else second).click()
     onward.click()
@@ -46,11 +51,13 @@ def test_nothing_names_a_voice_until_the_last_answer(voices, tmp_path):
     assert "hare 0, slowcoach 4, neither 0. Sign test: p = 0.12, which could well" in shown(test)
 
 
-def test_a_double_or_late_click_answers_no_other_sentence(voices, tmp_path):
+def test_an_early_double_or_late_click_answers_no_unheard_sentence(voices, tmp_path):
     test = tk.compare(voices, file=tmp_path / "answers.json")
     first, tie, _, onward = parts(test.widget, ipywidgets.Button)
+    first.click()
     onward.click()
-    assert "Sentence 1 of 4" in shown(test)
+    assert "Sentence 1 of 4" in shown(test) and not (tmp_path / "answers.json").exists()
+    listen(test)
     for button in first, first, tie, onward, onward, first:
         button.click()
     assert "Sentence 2 of 4" in shown(test)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import anywidget
 import ipywidgets
+import traitlets
 from matplotlib.figure import Figure
 
 from ttskit.corpus import Corpus
 from ttskit.display.outputs import still
-from ttskit.files import StrPath
+from ttskit.files import StrPath, read_text
 from ttskit.quality.listening import Listening, Trial
 from ttskit.summaries import NO_MATH, encode, literal
 
@@ -32,6 +35,15 @@ def compare(voices: Mapping[str, Corpus], *, file: StrPath) -> "Comparison":
     return Comparison(Listening(voices, file))
 
 
+class _Players(anywidget.AnyWidget):
+    """Two WAV files, which play one at a time. `heard` says that half of each has played."""
+
+    _esm = read_text(Path(__file__).with_suffix(".js"))
+    a = traitlets.Bytes().tag(sync=True)
+    b = traitlets.Bytes().tag(sync=True)
+    heard = traitlets.Bool().tag(sync=True)
+
+
 class Comparison:
     """A listening test. End a cell with it, or put its `widget` in a layout of your own."""
 
@@ -39,7 +51,7 @@ class Comparison:
         self._test, self._total = test, len(test.answers) + len(test.waiting)
         self._trial: Trial | None = None
         self._problem = ipywidgets.HTML()
-        self._players = [ipywidgets.Audio(format="wav", autoplay=False, loop=False) for _ in "AB"]
+        self._players: _Players | None = None
         self.widget = ipywidgets.VBox(layout={"grid_gap": "0.5em"})
         self._show_next()
 
@@ -49,6 +61,8 @@ class Comparison:
         return self._test.result()
 
     def _show_next(self) -> None:
+        if self._players:
+            self._players.close()  # or the page would keep every sentence's audio
         if not self._test.waiting:
             self._trial, self.widget.children = None, [_say(str(self))]
             return
@@ -56,8 +70,10 @@ class Comparison:
         self._test.waiting.pop()
         # Each trial has its own buttons, so a click that comes late cannot land on the next one.
         # Going on is a second button, which starts disabled, so a double click answers once.
-        buttons = [ipywidgets.Button(description=words) for words in _CHOICES]
+        buttons = [ipywidgets.Button(description=words, disabled=True) for words in _CHOICES]
         onward = ipywidgets.Button(description="Next", disabled=True)
+        a, b = (encode(*sound, "WAV") for sound in trial.sounds)
+        self._players = players = _Players(a=a, b=b)
 
         def choose(choice: str | None, chosen: ipywidgets.Button) -> None:
             self._test.answer(trial, choice)
@@ -68,18 +84,15 @@ class Comparison:
 
         for button, choice in zip(buttons, (trial.order[0], None, trial.order[1])):
             button.on_click(partial(self._act, trial, partial(choose, choice)))
+            traitlets.dlink((players, "heard"), (button, "disabled"), lambda heard: not heard)
         onward.on_click(partial(self._act, trial, lambda _: self._show_next()))
-        players = []
-        for side, player, sound in zip("AB", self._players, trial.sounds):
-            player.value = encode(*sound, "WAV")
-            players.append(ipywidgets.HBox([ipywidgets.Label(side), player], layout=_ROW))
         number, others = self._total - len(self._test.waiting), self._test.others
-        heading = f"Sentence {number} of {self._total}. Play both, and choose the better."
+        heading = f"Sentence {number} of {self._total}. Listen to both, then choose the better."
         note = f" Earlier answers in the file, on other audio, do not count: {others}."
         self.widget.children = [
             _say(heading + note * bool(others)),
             _say(trial.text, "font-size:1.2em;font-weight:bold"),
-            ipywidgets.HBox(players, layout=_ROW),
+            players,
             ipywidgets.HBox([*buttons, onward], layout=_ROW),
             self._problem,
         ]
