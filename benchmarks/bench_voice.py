@@ -1,7 +1,7 @@
 """How good the voices are that notebooks/06_voice.ipynb trains: in English, and on real Twi.
 
 It runs the notebook's own cells, those tagged `voice`, so there is no second copy of the model.
-Four trainings and 200 transcriptions take about ten minutes.
+Four trainings and 200 transcriptions take about ten minutes. DNSMOS needs the `speechmos` extra.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import torch
+from IPython.core.compilerop import CachingCompiler
 
 import ttskit as tk
 from benchmarks.harness import DATA, Result
@@ -48,23 +49,40 @@ class Listener:
 
 
 def train(**parameters):
-    """Run the tagged cells, and return the voice and its training's history."""
+    """Run the tagged cells, and return their variables, with the trained `voice`."""
     matplotlib.use("agg")
-    names = {}
+    names = {"__name__": "__main__"}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         for cell in json.loads(NOTEBOOK.read_text(encoding="utf-8"))["cells"]:
-            tags = cell["metadata"].get("tags", [])
+            tags, code = cell["metadata"].get("tags", []), "".join(cell["source"])
             if "voice" in tags:
-                exec("".join(cell["source"]), names)
+                exec(compile(code, CachingCompiler().cache(code), "exec"), names)
             if "parameters" in tags:
                 names |= {"FOLDER": folder, **parameters}
         if len(names["history"]["train"]) < names["STEPS"]:
             raise KeyboardInterrupt  # which the notebook caught
-        return names["Voice"](names["folder"] / "voice.pt"), names["history"]
+        return names | {"voice": names["Voice"](names["folder"])}
 
 
 def say(voice, sentences):
     return tk.with_audio(sentences, map(voice.speak, sentences["text"]), voice.rate)
+
+
+def resynthesise(clips, run):
+    """Return the clips as the notebook's synthesiser makes them from their own mel and pitch."""
+    waves = []
+    for wave, rate in map(clips.load_audio, range(len(clips))):
+        waves.append(run["synthesise"](tk.log_mel(wave, rate), run["track_pitch"](wave)))
+    return tk.with_audio(clips, waves, run["RATE"])
+
+
+def dnsmos(spoken):
+    """Return the mean DNSMOS of the sentences, joined and cut into the nine seconds it reads."""
+    waves, rates = zip(*map(spoken.load_audio, range(len(spoken))))
+    wave, size = np.concatenate(waves), round(9.02 * rates[0])
+    pieces = wave[: len(wave) // size * size].reshape(-1, size)
+    clips = tk.with_audio(tk.Corpus({"id": range(len(pieces)), "text": ""}), pieces, rates[0])
+    return tk.measure(clips, {"mos": tk.scores.dnsmos()})["mos"].mean()
 
 
 def cross_distances(recordings, spoken):
@@ -78,7 +96,8 @@ def cross_distances(recordings, spoken):
     return tk.evaluate(generated, reference=reference).measures["mcd"].reshape(-1, len(spoken))
 
 
-def timing(name, histories):
+def timing(name, runs):
+    histories = [run["history"] for run in runs]
     return Result(
         f"{name}: time for {len(histories[0]['train']):,} training steps",
         statistics.median(history["seconds"] for history in histories),
@@ -93,21 +112,21 @@ def twi():
     if not TWI.is_dir():
         yield Result(name, None, note="the real corpora are absent")
         return
-    voice, history = train(CORPUS=str(TWI))
-    recordings = tk.read_corpus(TWI)[::7]  # as they are, with their silent ends
-    assert list(recordings["id"]) == list(voice.held_out["id"]), "The voice held out other clips."
-    distances = cross_distances(recordings, say(voice, recordings))
+    run = train(CORPUS=str(TWI))
+    corpus = tk.read_corpus(TWI)
+    recordings = corpus[corpus.index(run["held_out"]["id"])]  # as they are, with their silent ends
+    distances = cross_distances(recordings, say(run["voice"], recordings))
     own = np.eye(len(recordings), dtype=bool)
     yield Result(
         name,
-        int((distances.argmin(axis=1) == np.arange(len(recordings))).sum()),
-        unit="",
+        100 * (distances.argmin(axis=1) == np.arange(len(recordings))).mean(),
+        unit="%",
         judged="value",
-        at_least=28,
+        at_least=90,
         note=f"of {len(recordings)}; {distances[own].mean():.2f} dB from their own, "
         f"{distances[~own].mean():.2f} dB from the others",
     )
-    yield timing("Twi voice", [history])
+    yield timing("Twi voice", [run])
 
 
 def english():
@@ -117,26 +136,34 @@ def english():
         yield Result("Voice: word errors", None, note=f"{WHISPER} could not be loaded")
         return
     held_out = tk.demo_corpus(held_out=True)
-    voices, histories = zip(*(train(SEED=seed) for seed in SEEDS))
-    errors = [listener.word_errors(say(voice, held_out)) for voice in voices]
+    runs = [train(SEED=seed) for seed in SEEDS]
+    spoken = [say(run["voice"], held_out) for run in runs]
+    errors = list(map(listener.word_errors, spoken))
     yield Result(
         "Voice: Whisper-tiny's word errors on 50 held-out sentences, from learnt durations",
         statistics.median(value for value, _, _ in errors),
         unit="%",
         judged="value",
-        at_most=10,
+        at_most=6,
         note="median of " + ", ".join("{:.1f} [{:.1f} to {:.1f}]".format(*e) for e in errors),
     )
-    recipe, rate = voices[0].recipe, voices[0].rate
-    mels = (tk.log_mel(*held_out.load_audio(i), mel=recipe) for i in range(len(held_out)))
-    rebuilt = tk.with_audio(held_out, (tk.griffin_lim(mel, mel=recipe) for mel in mels), rate)
+    rebuilt = resynthesise(held_out, runs[0])
     yield Result(
-        "Voice: the floor, true mels through Griffin-Lim",
+        "Voice: the floor, true mels and pitch through the same synthesiser",
         listener.word_errors(rebuilt)[0],
         unit="%",
         judged="value",
     )
-    yield timing("Voice", histories)
+    yield timing("Voice", runs)
+    name = "Voice: DNSMOS, overall, from 1 to 5"
+    try:
+        scores = list(map(dnsmos, spoken))
+    except ModuleNotFoundError as error:
+        yield Result(name, None, note=str(error))
+        return
+    note = "median of {:.2f}, {:.2f}, {:.2f}".format(*scores)
+    note += f"; the floor {dnsmos(rebuilt):.2f}; the clips themselves {dnsmos(held_out):.2f}"
+    yield Result(name, statistics.median(scores), unit="", judged="value", note=note)
 
 
 def run():
