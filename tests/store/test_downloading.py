@@ -117,3 +117,8 @@ def test_a_missing_package_or_a_refusal_does_not_open_the_copy(store, monkeypatc
 def test_an_unknown_protocol_is_named(store):
     with pytest.raises(tk.DataError, match="cannot be opened .*nosuch"):
         tk.open_store("nosuch://store")
+
+
+def test_a_file_url_with_escapes(store, tmp_path):
+    moved = store.path.rename(tmp_path / "josé's store")
+    assert tk.open_store(moved.as_uri()).fingerprint == store.fingerprint

@@ -9,7 +9,7 @@ import numpy as np
 from ttskit.audio.pauses import Run, Sounds
 
 MAX_PAUSE = 2.0  # seconds of silence that a clip may hold
-NOT_IN_SCRIPT = "not in script", "the script does not have these words."
+NOT_IN_SCRIPT = "not in script", "no words of the script fit this sound."
 _CLOSERS = r"[\s\"'”“’‘»«›‹)\]」』）_*]*$"
 _SENTENCE_END = re.compile(rf"([.!?…。！？؟।॥።۔։]|\n\s*\n){_CLOSERS}")
 _PHRASE_END = re.compile(rf"([,;:—–，、；：،؛)\n]|--){_CLOSERS}")

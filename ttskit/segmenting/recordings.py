@@ -229,7 +229,7 @@ def _name(each: Recording, start: float, end: float) -> str:
 def _list_losses(each: Recording) -> list[Skipped]:
     sounds = each.sounds
     losses = [
-        (line.start, line.start, "unread text", f"nothing was heard of {quote(line.text)}.")
+        (line.start, line.start, "unread text", f"no sound was found to fit {quote(line.text)}.")
         for line in each.unread
     ]
     for piece in each.pieces:

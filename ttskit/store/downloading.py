@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ttskit.errors import DataError
 from ttskit.files import cache_folder, file_lock
@@ -25,7 +26,7 @@ def download(url: str) -> Path:
     """
     import fsspec
 
-    url = url.rstrip("/")
+    url = (unquote(url) if url.startswith("file:") else url).rstrip("/")  # fsspec leaves %20 in
     folder = cache_folder() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     shown = re.sub(r"//[^/]*@", "//", url)  # without a password
