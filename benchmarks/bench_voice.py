@@ -91,7 +91,7 @@ def cross_distances(recordings, spoken):
     ids = [f"{row}-{column}" for row, column in zip(rows, columns)]
     generated, reference = (
         spoken[columns].with_columns(id=ids),
-        recordings[rows].with_columns(id=ids),
+        recordings[rows].with_columns(id=ids, text=""),  # or other sentences are refused
     )
     return tk.evaluate(generated, reference=reference).measures["mcd"].reshape(-1, len(spoken))
 
