@@ -221,3 +221,10 @@ def test_a_control_redraws_the_picture_or_shows_the_error():
     slider.value = 9
     assert image.value != first and not problem.value
     assert not plt.get_fignums()
+
+
+def test_the_legend_of_balance_leaves_a_single_speakers_bars_free():
+    ax = tk.plots.balance(["ann"] * 3, np.ones(3))
+    ax.figure.canvas.draw()
+    legend = ax.get_legend().get_window_extent()
+    assert ax.patches and not any(legend.overlaps(bar.get_window_extent()) for bar in ax.patches)

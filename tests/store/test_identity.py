@@ -327,3 +327,10 @@ def test_after_any_history_a_call_gives_what_it_gives_on_a_fresh_machine(
     assert store.fingerprint == fresh.fingerprint
     for ours, theirs, of_corpus in zip(store.split(0.3), fresh.split(0.3), rows.split(0.3)):
         assert list(ours["id"]) == list(theirs["id"]) == list(of_corpus["id"]) != []
+
+
+def test_a_new_letter_of_the_same_script_is_inside_the_table_of_like(tmp_path):
+    corpus = tone_corpus(tmp_path, 2).with_columns(text=["да", "нет"])
+    train = tk.prepare(corpus[:1])
+    dev = tk.prepare(corpus[1:], like=train)
+    assert train.tokenizer.decode(dev[0]["tokens"]) == "нет"
