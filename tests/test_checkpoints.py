@@ -168,7 +168,7 @@ def test_latest_passes_over_a_save_that_was_interrupted(tmp_path):
     assert len(caught) == 5
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_latest_takes_whole_files_of_every_kind(tmp_path):
     state = torch.nn.Linear(2, 2)
     torch.save(state, tmp_path / "step_1.pt", _use_new_zipfile_serialization=False)

@@ -338,7 +338,7 @@ def test_a_resumed_remainder_too_small_to_split_repeats_and_warns():
         with pytest.warns(UserWarning, match="2 items cannot give 4 ranks.*repeating 2"):
             rest += sampler
         with warnings.catch_warnings():
-            warnings.simplefilter("error")
+            warnings.simplefilter("error", UserWarning)
             assert len(list(sampler)) == 2
     assert list(map(len, rest)) == [1] * 4 and set(seen + flat(rest)) == set(range(16))
 

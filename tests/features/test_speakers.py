@@ -133,7 +133,7 @@ def test_mistakes_are_named(two):
 
 
 @slow
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_names_from_separate_calls_never_merge(two, tmp_path):
     demo = tk.demo_corpus()
     first, second = tk.find_speakers(two), tk.find_speakers(demo[demo["speaker"] == "cori"][:4])

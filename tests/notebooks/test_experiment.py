@@ -40,8 +40,8 @@ def test_other_parameters_leave_a_record_in_a_named_folder(undrawn, tmp_path, ch
 def test_each_run_adds_a_record_and_the_error_bars_follow_from_it(undrawn, tmp_path):
     experiment = undrawn("09", **SHORT, OUT="my results")
     run_forwards_then_backwards(experiment)
-    first, *others = records(tmp_path / "my results")
-    assert others == [first, first]
+    first, second = records(tmp_path / "my results")
+    assert second == first
 
     # With two seeds, the standard error is half their difference, and Student's t is 12.706.
     plain, balanced = np.array(first["errors"]["cori"])

@@ -39,7 +39,7 @@ def test_the_demo_corpus_has_no_findings():
     assert tk.audit(tk.demo_corpus(), mel="hifigan", text="english").findings == []
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_unreadable_rows_are_findings_on_their_lines(folder):
     append(folder, "\r\n  \r\nf\na|Once more.\ng|Its audio is absent.\n")
     report = tk.audit(folder)

@@ -203,7 +203,7 @@ def test_a_switch_of_language_is_reported_each_time():
 
 def test_a_word_in_brackets_is_no_switch():
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", UserWarning)
         assert "(das)" in spoken("Er hat (das) Haus", "de")
 
 

@@ -27,8 +27,9 @@ def prepare(texts, text, **options):
 def test_a_hugging_face_tokenizer_gives_its_own_ids(model):
     store = prepare(["good night!", "night"], model)
     assert [ids.tolist() for ids in store["tokens"]] == [[2, 5, 0], [5]]
+    assert store.tokenizer.encode("good") == [2]
     with pytest.raises(ValueError, match=r"tokenizer\(recipe, g2p="):
-        store.tokenizer.encode("good")
+        tk.open_store(store.path).tokenizer.encode("good")
     again = pickle.loads(pickle.dumps(tk.tokenizer(store.recipe, g2p=model)))
     assert again.encode("! good") == [0, 2] and again.decode([0, 2]) == "! good"
 

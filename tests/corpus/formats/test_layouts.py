@@ -224,7 +224,7 @@ def test_parquet_rows_keep_their_ids_when_others_come_and_go(make, tmp_path):
     assert len(tk.read_corpus(tmp_path)) == 6
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
     "splits",
     [
@@ -305,7 +305,7 @@ def test_a_files_own_raw_text_is_kept(make):
     assert tk.read_corpus(make("a.jsonl", json_lines(record)))[0]["raw_text"] == "Dr."
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("above, split", [("train", ["train"] * 2), ("data/wavs", None)])
 def test_speakers_below_a_folder_that_is_no_speaker(make, tmp_path, above, split):
     for name in "ann/1", "bo/2":

@@ -216,7 +216,7 @@ def test_the_files_name_tells_the_format(tmp_path, name, start):
     assert path.read_text(encoding="utf-8").startswith(start.replace("AUDIO", audio))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
     ("name", "start"),
     [

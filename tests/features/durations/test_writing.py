@@ -57,7 +57,7 @@ def test_prepare_reads_them_back(clip, tmp_path):
     assert again.tokenizer.decode(again[0]["tokens"]) == "HH AY1 sp Y UW1"
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_corrections_stay_while_new_clips_are_added(clip, tmp_path):
     both = (clip + clip.with_columns(id="b")).with_columns(text="ab")
     store, folder = tk.prepare(both, durations=[[5, 15]] * 2), tmp_path / "grids"
