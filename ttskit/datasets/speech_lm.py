@@ -215,11 +215,11 @@ class SpeechLMDataset(EpochDataset):
         ids = self.format.join(self._read_flat("tokens", rows), codes, names)
         learnt, ends = ids.copy(), [0, *accumulate(self._lengths[clips].tolist())]
         inputs, targets, found, first = ids.data, learnt.data, [], 0  # an item's first clip
-        ending = np.size(self.eos)
+        codebooks, ending = self.format.codebooks, np.size(self.format.eos)
         for has_prompt in prompted:
             own = first + has_prompt
             start, stop = ends[first], ends[own + 1]
-            learnt[start : stop - codes[1][own] * self.codebooks - ending] = _IGNORED
+            learnt[start : stop - codes[1][own] * codebooks - ending] = _IGNORED
             prompt = names[first] if has_prompt else None
             found.append((names[own], inputs[start : stop - 1], targets[start + 1 : stop], prompt))
             first = own + 1
