@@ -194,7 +194,8 @@ class SpeechLMDataset(EpochDataset):
         if not (size or options["code_token"]):
             size = 1 << max(int(codes.max(initial=0)) for codes in sample).bit_length()
         if not (text_size or store.tokenizer):
-            text_size = 1 + max(ids.max(initial=0) for ids in self._scan("tokens", whole))
+            parts = np.array_split(whole, len(whole) // 4096 + 1)
+            text_size = 1 + max(self._read_flat("tokens", rows)[0].max(initial=0) for rows in parts)
         options |= {"codebook_size": size, "text_size": text_size}
         return SpeechFormat(store.tokenizer, codebooks=math.prod(sample[0].shape[1:]), **options)
 
