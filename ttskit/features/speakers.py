@@ -88,6 +88,11 @@ def name_voices(corpus: Corpus, voices: np.ndarray) -> Corpus:
     )
 
 
+def embed_extractor(embed: Callable[[np.ndarray], Any] | Feature) -> Extractor:
+    """Return the extractor for a user's speaker model. A plain function gets 16 kHz audio."""
+    return from_feature("embed", embed if isinstance(embed, Feature) else Feature(embed), 16_000)
+
+
 def voice_extractors(embed: Embed = None, detect: bool = True) -> dict[str, Extractor]:
     """Return the extractors for "voice": a clip's `Parts`, of which it has none without speech.
 
@@ -97,7 +102,7 @@ def voice_extractors(embed: Embed = None, detect: bool = True) -> dict[str, Extr
     spoken = from_wave(partial(_find_spoken, detect), settings=detect, keep=False)
     if embed is None:
         return {"spoken": spoken, "voice": from_wave(_describe_parts, needs=("audio", "spoken"))}
-    model = from_feature("embed", embed if isinstance(embed, Feature) else Feature(embed), 16_000)
+    model = embed_extractor(embed)
     voice = replace(model, compute=partial(_embed_parts, model), needs=("audio", "spoken"))
     return {"spoken": spoken, "voice": replace(voice, batch_size=1)}
 

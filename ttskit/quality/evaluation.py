@@ -16,11 +16,10 @@ import numpy as np
 from ttskit.corpus import Corpus
 from ttskit.corpus.table import place, where
 from ttskit.errors import DataError, located
-from ttskit.features.extractors import Feature, from_feature
 from ttskit.features.measuring import measure_clips
 from ttskit.features.mel import check_wave
 from ttskit.features.recognition import Asr, recognizer
-from ttskit.features.speakers import Embed, unit_vector
+from ttskit.features.speakers import Embed, embed_extractor, unit_vector
 from ttskit.quality.cepstra import CEPSTRA, warped_distance
 from ttskit.summaries import counted, summary_html
 from ttskit.text.spelling import letters, split_words
@@ -151,8 +150,7 @@ def evaluate(
         reference = reference[_find_rows(generated, reference, "the reference")]
         on_both = {"cepstra": CEPSTRA}
         if embed is not None:
-            feature = embed if isinstance(embed, Feature) else Feature(embed)
-            on_both["embed"] = from_feature("embed", feature, 16_000)
+            on_both["embed"] = embed_extractor(embed)
         theirs = measure_clips(reference, on_both, label="Measuring the reference")
         extractors |= on_both
     # A clip that cannot be read raises, since leaving it out would flatter the score.
