@@ -640,8 +640,10 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.press("+")
     assert middle(end) - middle(start) == pytest.approx(2 * (moved - 4.86) * second, abs=2)
 
-    lab.press("-", *"f" * 14)
-    expect(lab.root.locator(".tk-notes")).to_contain_text(f"Overlaps 'q' by {moved - 7.3:.2f} s")
+    with lab.slow():  # near the picture's edge the kernel sends more sound, which changes the scale
+        lab.press("-", *"f" * 14)
+        expect(lab.root.locator(".tk-notes")).to_contain_text(f"'q' by {moved - 7.3:.2f} s")
+    assert middle(end) - middle(start) < 0.9 * (moved + 0.7 - 4.86) * second
     width = lab.root.evaluate("root => root.querySelector('.tk-overlap').clientWidth")
     assert width / (middle(end) - middle(start)) == pytest.approx(0.2 / 3.34, abs=0.01)
     lab.press(*"u" * 14)

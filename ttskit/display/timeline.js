@@ -130,8 +130,9 @@ class Timeline {
   /** Pause, or play on from the playhead to the end of the cut. */
   toggle() {
     const [start, end] = this.cut;
-    if (!this.audio.paused) this.audio.pause();
-    else this.play(this.time < end - SHORTEST ? this.time : start);
+    if (this.audio.paused) return this.play(this.time < end - SHORTEST ? this.time : start);
+    this.audio.pause();
+    this.follow(); // on a busy machine, the last frame that was drawn can be far behind
   }
 
   follow() {
