@@ -42,6 +42,28 @@ def test_audit_sets_its_status_and_writes_reports(folder, capsys):
     assert b"b.wav" in (folder / "report.html").read_bytes()
 
 
+def test_audit_applies_a_review_that_exists(folder, capsys):
+    (folder / "metadata.csv").write_bytes(b"a|One.\nb|Two.\n")
+    command, review = ["audit", str(folder), "--json"], folder / "review.json"
+    assert main([*command, "--review", str(review)]) == 2
+    assert "no review at" in capsys.readouterr().err
+    tk.Review(review).reject("b")
+    assert main(command) == 1 and "missing audio" in capsys.readouterr().out
+    assert main([*command, "--review", str(review)]) == 0
+    assert "missing audio" not in capsys.readouterr().out
+
+
+def test_audit_keeps_each_kind_that_is_named(folder, capsys):
+    write_tone(folder / "wavs/b.wav")  # so neither has speech, and b repeats a
+    (folder / "metadata.csv").write_bytes(b"a|One.\nb|Two.\n")
+    command = ["audit", str(folder), "--json", "--keep", "no speech"]
+    for more, clean in ([], 1), (["--keep", "repeated audio"], 2):
+        assert main([*command, *more]) == 0
+        assert json.loads(capsys.readouterr().out)["clean"] == clean
+    assert main([*command, "--keep", "repeated"]) == 2
+    assert "repeated audio" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_a_failure_is_one_message_and_status_2(folder):
     command = [sys.executable, "-m", "ttskit", "demo", str(folder)]

@@ -50,7 +50,10 @@ def _audit(args: argparse.Namespace) -> int:
             raise ValueError(
                 f"Cannot write {path}: it is a folder, or read-only. Name another file."
             )
-    report = tk.audit(args.path, **_given(args, "mel", "text", "asr", "align", *_READING))
+    if args.review and not Path(args.review).is_file():  # `audit` would take it for a new review
+        raise ValueError(f"There is no review at {args.review}. Name the file that explore saved.")
+    options = _given(args, "mel", "text", "asr", "align", "review", "keep", *_READING)
+    report = tk.audit(args.path, **options)
     for target, render in ((args.json, report.to_json), (args.html, report.to_html)):
         if target == "-":
             print(render())
@@ -138,6 +141,9 @@ def _parser() -> argparse.ArgumentParser:
         audit.add_argument(f"--{form}", nargs="?", const="-", metavar="FILE", help=about)
     audit.add_argument("--asr", metavar="MODEL", help="check transcripts with this recogniser")
     audit.add_argument("--align", action="store_true", help="check them without a recogniser")
+    audit.add_argument("--review", metavar="FILE", help="apply a review's decisions first")
+    about = "count clips with this warning as usable, such as 'two speakers'; may be repeated"
+    audit.add_argument("--keep", action="append", metavar="KIND", help=about)
     audit.set_defaults(run=_audit)
 
     for command in (demo, audit):
