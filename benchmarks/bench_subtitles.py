@@ -28,6 +28,14 @@ def one_cue_off(cues, rng):
     return subtitled.slip(cues, rng.choice([-1, 1]))
 
 
+CHANGES = [  # each with the outcome that is counted for a minute of speech, and its target
+    ("Another recording's subtitles", another_recordings, "refused", {"at_least": 29}),
+    ("Subtitles shifted by 1 to 5 s", shifted, "right", {"at_least": 27}),
+    ("Subtitles one cue off", one_cue_off, "wrong", {"at_most": 0}),
+    ("Right subtitles with labels", subtitled.add_markup, "refused", {"at_most": 0}),
+]
+
+
 def count_outcomes(change, readings):
     """Count the trials that are refused, give a wrong clip, or keep 80% of the words rightly."""
     outcomes, shares = Counter(), []
@@ -56,12 +64,18 @@ def run():
             )
             for n in range(6)
         ]
-        for name, change, outcome, target in [
-            ("Another recording's subtitles", another_recordings, "refused", {"at_least": 29}),
-            ("Subtitles shifted by 1 to 5 s", shifted, "right", {"at_least": 27}),
-            ("Subtitles one cue off", one_cue_off, "wrong", {"at_most": 0}),
-            ("Right subtitles with labels", subtitled.add_markup, "refused", {"at_most": 0}),
-        ]:
+        for name, change, outcome, target in CHANGES:
             outcomes, note = count_outcomes(change, readings)
             name = f"{name}: {outcome}, of {TRIALS}"
             yield Result(name, outcomes[outcome], unit="", judged="value", note=note, **target)
+
+        short = [  # of two to four clips: too little speech to learn from
+            make_reading(
+                DATA, Path(folder, f"{n}.wav"), 20 + 10 * (n % 3), n, slice(n, n + 2 + n % 3)
+            )
+            for n in range(11, 17)
+        ]
+        for name, change, *_ in CHANGES:
+            outcomes, note = count_outcomes(change, short)
+            name = f"{name}, under half a minute: wrong, of {TRIALS}"
+            yield Result(name, outcomes["wrong"], unit="", judged="value", note=note)

@@ -4,7 +4,7 @@ A model is learnt from a sample of all the recordings. Each recording is then se
 from, and searched again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import partial
 from itertools import pairwise
@@ -49,8 +49,7 @@ def align(readings: Sequence[Reading]) -> list[Placement]:
     if sum((each.sounds.offsets - each.sounds.onsets).sum() for each in readings) < _LEAST:
         return [Placement(None, []) for _ in readings]
     scripts = dict.fromkeys(reading.script for reading in readings)
-    words = {word for script in scripts for word in script.spellings}
-    learner = Learner(tuple(sorted({unit for word in words for unit in sound_out(word)})))
+    learner = Learner(_list_units(scripts))
     chains = {script: Chain(script, learner.units) for script in scripts}
     sample = {
         (n, run.start): _read(readings[n], chains[readings[n].script], run)
@@ -73,6 +72,11 @@ def align(readings: Sequence[Reading]) -> list[Placement]:
             placements.append(Placement(fits if fits or enough else None, pieces))
             bar.update()
     return placements
+
+
+def _list_units(scripts: Iterable[Script]) -> tuple[str, ...]:
+    words = {word for script in scripts for word in script.spellings}
+    return tuple(sorted({unit for word in words for unit in sound_out(word)}))
 
 
 def _draw_sample(readings: Sequence[Reading]) -> list[tuple[int, range]]:

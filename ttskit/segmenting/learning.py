@@ -13,17 +13,13 @@ import numpy as np
 
 from ttskit.features.durations import hmm
 from ttskit.features.durations.viterbi import SILENCE, best_paths
+from ttskit.segmenting.guessing import rough_model
 from ttskit.segmenting.searching import GAP, STATES, Chain, Search, locate
 
 ROUNDS = 8
 _FIXED = 2  # of them keep the first guess, since the model is still too poor to improve on it
 _REACH = 150  # letters by which a sound may move in a round
 _BATCH = 24  # sounds that are aligned at once
-# All that is known before learning: how loud and how low-pitched a kind of letter is in most
-# languages. These are the first two cepstra, in standard deviations from the recording's mean.
-_KINDS = {"aeiouy": (0.7, 0.5), "lrw": (0.4, 0.7), "mn": (-0.1, 0.7), "sxz": (-0.3, -1.5)}
-_KINDS |= {"cfkpt": (-0.6, -0.8)}
-_OTHER, _QUIET = (-0.1, 0.0), (-1.7, -0.6)
 
 
 @dataclass
@@ -87,24 +83,8 @@ class Learner:
 
     def begin(self, take: Take) -> None:
         """Make a first guess at a take's words, from loud vowels, hissing and the like."""
-        from anyascii import anyascii
-
-        latin = [anyascii(unit)[:1].lower() or "?" for unit in (*self.units, "?")]
-        kinds = [next((_KINDS[kind] for kind in _KINDS if char in kind), _OTHER) for char in latin]
-        halves = np.array(kinds)[:, None].repeat(STATES, axis=1)
-        if np.isin(latin, list("aeiouy"))[take.chain.units].mean() < 0.3:
-            halves[:, -1] += (
-                _KINDS["aeiouy"] - halves[:, -1]
-            ) / 2  # unwritten vowels, as in Arabic
-        typical = np.vstack([_QUIET, *halves])
-        every = np.concatenate([frames[:, :2] for frames in take.frames])
-        mean, deviation = every.mean(axis=0), every.std(axis=0) + 1e-3
-
-        def score(k: int) -> np.ndarray:
-            distances = (((take.frames[k][:, None, :2] - mean) / deviation - typical) ** 2).sum(2)
-            return distances.min(axis=1, keepdims=True) - distances
-
-        take.guess(score, 1.2)
+        score = rough_model(self.units, take.chain, take.frames, cepstra=2)
+        take.guess(lambda k: score(take.frames[k]), 1.2)
 
     def train(self, takes: Sequence[Take]) -> Iterator[None]:
         """Learn from the takes' guessed spans. Yield after the flat start and after each round."""

@@ -14,6 +14,7 @@ from ttskit.segmenting.aligning import Placement, Reading, align
 from ttskit.segmenting.cues import doubt_loose_ends, is_out_of_step, mark_pieces, place_cues
 from ttskit.segmenting.cutting import Piece, cut_in_pauses, group
 from ttskit.segmenting.matching import judge, match, measure_room
+from ttskit.segmenting.screening import screen
 from ttskit.segmenting.scripts import Line, Script, spell_out
 from ttskit.text.spelling import letters
 
@@ -36,9 +37,13 @@ class Recording:
 
 
 def place(
-    recordings: Sequence[Recording], recognize: Extractor | None, shortest: float, longest: float
+    recordings: Sequence[Recording],
+    recognize: Extractor | None,
+    shortest: float,
+    longest: float,
+    speech: bool,
 ) -> None:
-    """Fill in each recording's `pieces` and `unread`."""
+    """Fill in each recording's `pieces` and `unread`. Without `speech`, it may hold any sound."""
     readings = {
         each.id: Reading(each.source, each.sounds, each.script)
         for each in recordings
@@ -53,11 +58,8 @@ def place(
             each.pieces, each.unread = place_cues(each.sounds, script)
             _judge(each, each.pieces, recognize)
             _check_share(each, script)
-            if not recognize and is_out_of_step(each.sounds, script):
-                raise DataError(
-                    f"The times in {each.name} do not fit {each.source}, which has too little "
-                    f"speech to move them. Check the pair, correct the times, or {_USE_ASR}."
-                )
+            if not recognize:
+                _check_cues(each, script, readings.get(each.id) if speech else None)
         elif script:
             if placement.fits:
                 if script.timed:
@@ -82,6 +84,22 @@ def place(
 def _can_align(script: Script) -> bool:
     """Tell whether there are words, and no empty label, which asks for its times to be kept."""
     return bool(script.words) and all(line.text for line in script.lines)
+
+
+def _check_cues(each: Recording, script: Script, reading: Reading | None) -> None:
+    """Check cues that are too few for the aligner: by the pauses, and by a reading's sound."""
+    if is_out_of_step(each.sounds, script):
+        raise DataError(
+            f"The times in {each.name} do not fit {each.source}, which has too little "
+            f"speech to move them. Check the pair, correct the times, or {_USE_ASR}."
+        )
+    if (pieces := screen(reading, each.pieces) if reading else each.pieces) is None:
+        raise DataError(
+            f"The words in {each.name} do not sound like {each.source} at their times. They may be "
+            "a translation, out of step, or for another recording. If they are right, cut more "
+            f"recordings in the same call, or {_USE_ASR}."
+        )
+    each.pieces = pieces
 
 
 def _give_up(each: Recording, placement: Placement, fitting: set[Script], longest: float) -> None:

@@ -94,7 +94,7 @@ def segment(
         sources, sounds = [each.source for each in unnamed], [each.sounds for each in unnamed]
         for each, turns in zip(unnamed, find_turns(sources, sounds, speakers, embed)):
             each.sounds = turns
-    place(found, recognize, min_seconds, max_seconds)
+    place(found, recognize, min_seconds, max_seconds, speech)
 
     corpus = _collect(whole, found, None if asr is None else name_of(asr))
     corpus = _name_speakers(corpus, unnamed)
