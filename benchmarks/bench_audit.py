@@ -63,7 +63,7 @@ def spoilers(data):
     """Return each way to spoil a wave, with the kind of finding that should follow."""
     rng = np.random.default_rng(0)
     music = load(data / "sounds/hungarian_dance.ogg")[21 * RATE : 42 * RATE]
-    knocks, hiss = load(data / "sounds/freesound_573577.wav"), rng.normal(size=10 * RATE)
+    rattles, hiss = load(data / "sounds/freesound_573577.wav"), rng.normal(size=10 * RATE)
     twins = [
         load_all(data, f"voicebank/{name}/*", slice(1, None, 2)) for name in ("noisy", "clean")
     ]
@@ -77,7 +77,7 @@ def spoilers(data):
         "music 15 dB down": ("noisy", lambda wave: mix(wave, music, 15, rng)),
         "hiss over half": ("noisy", over_half(hiss)),
         "real backgrounds over half": ("noisy", over_half(*places)),
-        "a ring and knocks over half": ("noisy", over_half(knocks)),
+        "a thump and rattles over half": ("noisy", over_half(rattles)),
         "in a hall": ("reverberation", lambda wave: in_room(wave, hall)),
         "in a seminar room": ("reverberation", lambda wave: in_room(wave, room)),
     }
