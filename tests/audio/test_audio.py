@@ -155,7 +155,10 @@ def test_a_large_tag_after_an_mp3_is_no_second_file(save, indexed):
 @pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
 def test_other_joined_files_are_refused(save, format):
     data = [encode(noise(1, seed=seed), 16000, format) for seed in (0, 1)]
-    assert "several files joined end to end" in str(refusal(save(b"".join(data))))
+    assert "several files joined end to end" in str(refusal(source := save(b"".join(data))))
+    for span in (None, None), (0.5, 1):  # so an old store's values for the first part are not kept
+        with pytest.raises(audio.AudioError, match="several files joined"):
+            decoding.differs_from_0_2(source, *span)
 
 
 def test_joined_mp3s_of_two_rates_are_refused(save):

@@ -17,6 +17,7 @@ from ttskit.files import stamp_of
 MAX_SECONDS = 3600  # of one clip; the recording that it is cut from may be longer
 MAX_SAMPLES = 2**28  # of one clip, over all channels: 1 GiB of float32
 OVERRUN = 0.5  # seconds by which a segment's end may pass its recording's, as in Kaldi
+WEAK_MIX = 0.6  # of the loudest channel's power. A weaker mix has lost something, and is not used
 BY_PATH = -1  # libsndfile can open the file as it is, and seek in it exactly
 _BLOCK = 2**18  # samples
 _LOSSLESS = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")  # the subtypes in which a seek is exact
@@ -57,7 +58,7 @@ class Clip:
         if power.max() > 1e-7 and mixed < 1e-4 * power.max():
             cause = "cancel, so their mix is silent. Keep one, or add #channel=0 to its path."
             raise AudioError(f"the channels of {self.source} {cause}", "channels cancel")
-        return int(power.argmax()) if mixed < 0.6 * power.max() else None
+        return int(power.argmax()) if mixed < WEAK_MIX * power.max() else None
 
     def mono(self) -> np.ndarray:
         """Return float32 `(samples,)`: the channels' mean, or the one that `pick_channel` gives."""
@@ -281,9 +282,13 @@ def differs_from_0_2(source: str, start: float | None, end: float | None) -> boo
     """Tell whether release 0.2 gave other samples for a clip, so that its stored values are wrong.
 
     It averaged any channels, stopped after the first of joined files, and closed up gaps.
+    A clip that is now refused raises.
     """
     with closing(_Recording(source)) as recording:
-        if recording.channels == 1 and recording.decoder.length < UNKNOWN:
+        decoder = recording.decoder
+        to_end = end is None or round(end * decoder.rate) >= decoder.length
+        plain = recording.channels == 1 and decoder.length < UNKNOWN
+        if plain and not (to_end and decoder.is_joined()):
             return False
     clip = decode(source, start=start, end=end)
     return clip.patched or clip.pick_channel() is not None

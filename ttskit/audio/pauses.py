@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ttskit import audio
+from ttskit.audio.decoding import WEAK_MIX
 from ttskit.audio.speech import STEP, find_speech, speech_probability
 
 _LEAD, _TAIL = 0.2, 0.3  # seconds of a pause that a clip keeps, for sounds too soft to detect
@@ -111,7 +112,7 @@ def _measure(source: str, speech: bool) -> tuple[np.ndarray, np.ndarray, float]:
 def _hear_channels(waves: np.ndarray, rate: int) -> np.ndarray:
     """Return the probability of speech in the channels' mix, or in any of them if they differ."""
     mix = waves.mean(axis=0)
-    alike = len(waves) == 1 or mix.var() >= 0.6 * waves.var(axis=1).max()
+    alike = len(waves) == 1 or mix.var() >= WEAK_MIX * waves.var(axis=1).max()
     return np.max([speech_probability(wave, rate) for wave in ([mix] if alike else waves)], axis=0)
 
 
