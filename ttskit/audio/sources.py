@@ -60,14 +60,18 @@ def parse(source: str) -> Address:
     """
     if "#" not in source:
         return Address(source)
-    channel = None
-    if found := re.fullmatch(r"(.+)#channel=(\d+)", source):
-        source, channel = found[1], int(found[2])
+    source, channel = split_channel(source)
     if found := _PARQUET_ROW.fullmatch(source):
         return Address(found[1], "", found[2], int(found[3]), channel)
     if found := _TAR_MEMBER.fullmatch(source):
         return Address(found[1], tars.plain_name(found[2]), channel=channel)
     return Address(source, channel=channel)
+
+
+def split_channel(source: str) -> tuple[str, int | None]:
+    """Return a source without its `#channel=N`, and N if it has one."""
+    found = re.fullmatch(r"(.+)#channel=(\d+)", source)
+    return (found[1], int(found[2])) if found else (source, None)
 
 
 def source_file(source: str) -> str:

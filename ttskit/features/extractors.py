@@ -43,6 +43,7 @@ class Extractor:
     fit: Callable[[list[Span], list[Item], int | None], str] | None = None
     learnt: str | None = None
     keep: bool = True  # False for a step that only feeds later extractors, and is not cached
+    is_feature: bool = False  # it runs a user's `Feature`
 
     @property
     def key(self) -> list[Any]:
@@ -183,6 +184,7 @@ def from_feature(
         NO_KEY if feature.cache_key is None else f"key {feature.cache_key}",
         _name_function(feature.function), needs=("audio", *anchor),
         sample_rate=feature.sample_rate or rate, batch_size=feature.batch_size or 1,
+        is_feature=True,
     )  # fmt: skip
 
 

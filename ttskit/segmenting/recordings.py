@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from ttskit.audio.pauses import read_sounds
+from ttskit.audio.sources import split_channel
 from ttskit.corpus import Corpus, Skipped
 from ttskit.corpus.formats.paths import is_audio, walk
 from ttskit.corpus.table import with_provenance
@@ -28,8 +29,6 @@ from ttskit.segmenting.texts import find_text, index_texts, read_lines
 from ttskit.segmenting.turns import find_turns
 from ttskit.text.languages import parse_language
 from ttskit.text.spelling import mismatch
-
-_CHANNEL = re.compile(r"#channel=(\d+)$")
 
 
 def segment(
@@ -117,10 +116,8 @@ def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
             raise DataError(f"There is no recording at {path}. Give an audio file or its folder.")
         paths += found
     paths = list(dict.fromkeys(paths))
-    names = [
-        _file_of(path).stem + "".join(f"_channel{n}" for n in _CHANNEL.findall(path.name))
-        for path in paths
-    ]
+    parts = (split_channel(path.name) for path in paths)
+    names = [Path(file).stem + ("" if n is None else f"_channel{n}") for file, n in parts]
     if len(set(names)) < len(names):
         top = os.path.commonpath(paths)
         names = [re.sub(r"[/\\.#=]", "_", os.path.relpath(path, top)) for path in paths]
@@ -128,7 +125,7 @@ def _list_recordings(recordings: StrPath | Iterable[StrPath]) -> Corpus:
 
 
 def _file_of(source: StrPath) -> Path:
-    return Path(_CHANNEL.sub("", str(source)))
+    return Path(split_channel(str(source))[0])
 
 
 def _read_texts(

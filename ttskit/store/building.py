@@ -132,7 +132,7 @@ def _find_kept(
 def _plan(job: Job, rows: Sequence[int], kept: Kept, adopted: dict[int, Item]) -> list[Task]:
     """Return a task for each row, with the known values that its extractors need."""
     tasks = []
-    own = [name for name, each in job.extractors.items() if str(each.version).startswith("key ")]
+    own = [name for name, each in job.extractors.items() if each.is_feature]
     measured = recall([job.keys[row][name] for row in rows for name in own])
     for row in rows:
         keys = job.keys[row]

@@ -75,7 +75,7 @@ def find_keys(job: Job) -> dict[int, Keys]:
     """Return the keys that version 2 gave each row's values."""
     extractors = dict(job.extractors)
     for name, extractor in extractors.items():
-        if str(extractor.version).startswith("key "):  # a Feature went without its function's name
+        if extractor.is_feature:  # its key lacked its function's name
             extractors[name] = replace(extractor, settings=None)
         elif extractor.fit:
             extractors[name] = replace(extractor, version=1)
