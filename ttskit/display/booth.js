@@ -1,4 +1,5 @@
 // The recording booth's microphone and controls. A take shows as saved only when the kernel says so.
+// `keyOf` comes from keys.js.
 
 const HEAD = 0.3; // seconds dropped from a take's start, which hold the key's press and release
 const TAIL = 0.15; // and from its end
@@ -118,11 +119,7 @@ class Booth {
       root.focus({ preventScroll: true });
     };
     root.onkeydown = (event) => {
-      // Under a Cyrillic layout or an input method, a letter goes by its place on the keyboard.
-      const isLatin = /^[ -~]+$/.test(event.key) && event.key !== "Process";
-      const key = (
-        isLatin ? event.key : event.code.replace("Key", "").replace("Space", " ")
-      ).toLowerCase();
+      const key = keyOf(event);
       if (event.ctrlKey || event.metaKey || event.altKey || !this.keys[key]) return;
       if (key === " " && event.target.matches("button")) return;
       event.preventDefault();

@@ -45,7 +45,7 @@ def record(
 
 
 class _Front(anywidget.AnyWidget):
-    _esm = read_text(Path(__file__).with_name("booth.js"))
+    _esm = "".join(read_text(Path(__file__).with_name(name)) for name in ("keys.js", "booth.js"))
     _css = read_text(Path(__file__).with_name("booth.css"))
     sentences = traitlets.List[str]().tag(sync=True)
     language = traitlets.Unicode().tag(sync=True)

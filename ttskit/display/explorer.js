@@ -1,5 +1,5 @@
-// The explorer's controls. `make`, `clamp` and `Timeline` come from timeline.js, and `ClipMap`
-// from map.js.
+// The explorer's controls. `make`, `clamp` and `Timeline` come from timeline.js, `ClipMap` from
+// map.js, and `keyOf` from keys.js.
 //
 // An action shows at once and goes to the kernel with the key of the clip on show. Until the reply
 // comes it is `pending`, and is laid over the decision that the kernel last reported.
@@ -193,7 +193,7 @@ class Explorer {
     root.onkeydown = (event) => {
       byPointer = false;
       const { target, ctrlKey, metaKey, altKey } = event;
-      const key = this.keyOf(event);
+      const key = keyOf(event);
       // Safari ends a composition before it sends the Enter that ended it, but marks that key 229.
       if (isField(target) && (event.isComposing || event.keyCode === 229)) return;
       const replay = target === box && key === "enter" && (ctrlKey || metaKey);
@@ -222,14 +222,9 @@ class Explorer {
       event.preventDefault();
     };
     root.onkeyup = (event) => {
-      const nudged = ["a", "s", "d", "f"].indexOf(this.keyOf(event));
+      const nudged = ["a", "s", "d", "f"].indexOf(keyOf(event));
       if (nudged >= 0 && this.timeline.moved) this.finishCut(nudged >> 1);
     };
-  }
-
-  /** On a keyboard without Latin letters, or under an input method, a key goes by its position. */
-  keyOf({ key, code }) {
-    return (/^(?!Process)[ -~]+$/.test(key) ? key : code.replace("Key", "")).toLowerCase();
   }
 
   setTyping(typing) {

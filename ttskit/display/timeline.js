@@ -1,5 +1,5 @@
 // A clip against time: its waveform, mel and symbols, a playhead, and the two ends of its cut.
-// All times are seconds into the recording. widgets.py joins the three scripts into one.
+// All times are seconds into the recording. widgets.py joins the explorer's scripts into one.
 
 const SHORTEST = 0.05; // seconds of a cut, and of the span on show
 const LANES = 5; // lines over which crowded symbols are spread

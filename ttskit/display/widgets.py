@@ -47,7 +47,7 @@ def explore(data: Any, *, review: StrPath = "review.json") -> "Explorer":
 
 
 class _Front(anywidget.AnyWidget):
-    _esm = "".join(read_text(_HERE / name) for name in ("timeline.js", "map.js", "explorer.js"))
+    _esm = "".join(read_text(_HERE / f"{n}.js") for n in ("keys", "timeline", "map", "explorer"))
     _css = read_text(_HERE / "explorer.css")
     menus = traitlets.Dict().tag(sync=True)
 
