@@ -1,7 +1,7 @@
 """`ttskit lab`, the explorer and a slider, in real JupyterLab in Chromium.
 
-The tests share one server, browser tab and kernel. Each works in a folder of its own. The last one
-reloads the page.
+The tests share one server, browser tab and kernel. Each works in a folder of its own, and they may
+run in any order.
 """
 
 import json
@@ -58,15 +58,29 @@ def held(function, file):
 
 draw = Explorer._draw
 Explorer._answer = held(Explorer._answer, "slow")
-Explorer._draw = lambda self: b""  # saves time: a browser shows no still picture
 """
+NO_STILL = "Explorer._draw = lambda self: b''"  # saves time: a browser shows no still picture
 NOTEBOOK = "window.jupyterapp.shell.currentWidget"
+READY = """window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady
+    && !document.querySelector("#jupyterlab-splash")"""
+LAB_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},  # its question covers a corner
+    "docmanager-extension/plugin": {"autosave": False},  # which could strike in any test
+}
 
 
 def expect(subject):
     from playwright import sync_api
 
     return sync_api.expect(subject)
+
+
+def wait(read, expected=True):
+    """Wait for a value that Playwright cannot watch."""
+    deadline = time.monotonic() + PATIENCE
+    while (value := read()) != expected and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert value == expected
 
 
 class Lab:
@@ -151,8 +165,11 @@ class Lab:
 
     def in_view(self, selector):
         """Check that a part can be seen with the top of the explorer, on a laptop's screen."""
-        box = self.root.locator(selector).bounding_box()
-        assert box["y"] + box["height"] - self.root.bounding_box()["y"] < 450
+        part = self.root.locator(selector)
+        expect(part).to_be_visible()
+        depth = """part => part.getBoundingClientRect().bottom
+            - part.closest(".tk-explorer").getBoundingClientRect().top"""
+        assert part.evaluate(depth) < 450  # in one reading, since the notebook may scroll
 
     def spot(self, across, up):
         """Return the place on the page that lies these shares of the way along the map's axes."""
@@ -175,17 +192,17 @@ class Lab:
 
 
 @contextmanager
-def open_lab(folder, *flags):
-    playwright = pytest.importorskip("playwright.sync_api")
+def serve_lab(folder):
+    """Run JupyterLab, and yield the address of a notebook with one empty cell."""
     nbformat = pytest.importorskip("nbformat")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("")])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, folder / "test.ipynb")
     home, token = folder / "jupyter", secrets.token_hex(16)
-    # JupyterLab's question about news would cover a corner of the page.
-    settings = home / "lab/user-settings/@jupyterlab/apputils-extension"
-    settings.mkdir(parents=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}', "utf-8")
+    for plugin, settings in LAB_SETTINGS.items():
+        file = home / f"lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True)
+        file.write_text(json.dumps(settings), "utf-8")
     folders = {f"JUPYTER_{name}_DIR": str(home) for name in ("CONFIG", "DATA", "RUNTIME")}
     env = child_env(JUPYTER_TOKEN=token, TQDM_DISABLE="", **folders)
     script = "import sys, pathlib, ttskit.display.lab as l; l.launch(pathlib.Path(), sys.argv[1:])"
@@ -198,22 +215,24 @@ def open_lab(folder, *flags):
             time.sleep(0.1)
         running = json.loads(next(home.glob("jpserver-*.json")).read_bytes())
         assert running["hostname"] == "127.0.0.1" and (folder / "README.md").exists()
-        with playwright.sync_playwright() as driver:
-            browser = driver.chromium.launch(
-                executable_path=CHROMIUM, args=[*QUIET_BROWSER, *flags]
-            )
-            page = browser.new_page(viewport={"width": 1366, "height": 768})
-            page.set_default_timeout(PATIENCE * 1000)
-            playwright.expect.set_options(timeout=PATIENCE * 1000)
-            page.goto(f"http://127.0.0.1:{running['port']}/lab/tree/test.ipynb?token={token}")
-            page.wait_for_function(
-                "window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady"
-            )
-            yield Lab(page, folder / "test.ipynb")
+        yield f"http://127.0.0.1:{running['port']}/lab/tree/test.ipynb?token={token}"
     finally:
         server.terminate()
         server.wait(PATIENCE)
     assert os.name == "nt" or not list(home.glob("jpserver-*.json")), "JupyterLab is still running"
+
+
+@contextmanager
+def open_lab(folder, *flags):
+    playwright = pytest.importorskip("playwright.sync_api")
+    with serve_lab(folder) as address, playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=[*QUIET_BROWSER, *flags])
+        page = browser.new_page(viewport={"width": 1366, "height": 768})
+        page.set_default_timeout(PATIENCE * 1000)
+        playwright.expect.set_options(timeout=PATIENCE * 1000)
+        page.goto(address)
+        page.wait_for_function(READY)
+        yield Lab(page, folder / "test.ipynb")
 
 
 @pytest.fixture(scope="module")
@@ -232,7 +251,9 @@ def lab(shared_lab, corpus, tmp_path):
         errors.append(error)
 
     shared_lab.page.on("pageerror", note)
-    shared_lab.python(f"os.chdir({str(tmp_path)!r})")
+    # The last test's output could meet this one's expectations, or its requests hold the kernel.
+    shared_lab.page.evaluate(f"{NOTEBOOK}.content.widgets[0].model.outputs.clear()")
+    shared_lab.python(f"{NO_STILL}\nos.chdir({str(tmp_path)!r})")
     yield shared_lab
     shared_lab.page.remove_listener("pageerror", note)
     assert [error.stack for error in errors if "blob:" in error.stack] == []
@@ -432,6 +453,11 @@ def test_an_input_method_types_and_one_letter_changes_alone(lab):
     expect(lab.box).to_have_value(french + "s")
     assert lab.decisions() == expected
 
+    expect(lab.root.locator("audio")).to_have_js_property("ended", True)
+    lab.page.evaluate("audio => { audio.loop = true }", lab.audio())
+    lab.root.dispatch_event("keydown", {"key": "Process", "code": "Space"})
+    expect(lab.root.locator("audio")).to_have_js_property("paused", False)
+
 
 def test_no_clip_is_passed_over_and_no_press_is_lost(lab):
     lab.explore(many(300))
@@ -599,11 +625,11 @@ def test_arabic_runs_from_the_right_and_a_hash_leaves_room_for_the_text(lab, dat
     lab.press("Enter")
     expect(lab.root.locator(".tk-notes bdi")).to_have_css("direction", "rtl")
     lab.run(f"tk.read_corpus({str(data / 'common_voice/en')!r})")
-    width = {
-        name: lab.output.get_by_role("columnheader", name=name, exact=True).bounding_box()["width"]
+    text, speaker = (
+        lab.output.get_by_role("columnheader", name=name, exact=True).element_handle()
         for name in ("text", "speaker")
-    }
-    assert width["text"] > 1.5 * width["speaker"]
+    )
+    assert lab.page.evaluate("([a, b]) => a.offsetWidth / b.offsetWidth", [text, speaker]) > 1.5
 
 
 def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
@@ -629,6 +655,8 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.plays(1)  # the second before the new end
     moved = lab.decisions()["p"]["end"]
     assert moved == pytest.approx(7.5, abs=0.01)
+    # On a slow machine the clip would be over before Space, which would then play it, not pause it.
+    lab.page.evaluate("audio => { audio.loop = true }", lab.audio())
     lab.press("a", "a", "a", "Shift+S", "a", "u")
     assert lab.decisions() == {"p": {"start": 4.86, "end": moved}}
 
@@ -651,7 +679,7 @@ def test_a_cut_is_moved_and_found_again_after_a_restart(lab, tmp_path):
     lab.settle()
 
     lab.page.evaluate(f"{NOTEBOOK}.sessionContext.restartKernel()")
-    lab.python(f"{SETUP}\nos.chdir({str(tmp_path)!r})")
+    lab.python(f"{SETUP}{NO_STILL}\nos.chdir({str(tmp_path)!r})")
     lab.button("Reject").click()  # in the old explorer, which no kernel answers
     expect(lab.root.locator(".tk-waiting")).to_contain_text("1 not saved")
     lab.in_view(".tk-waiting")
@@ -670,12 +698,12 @@ def test_a_listening_test_plays_one_side_at_a_time_and_waits_for_both(lab, tmp_p
     a, b = (lab.output.locator(f"audio[aria-label={side}]") for side in "AB")
     choice = lab.output.get_by_role("button", name="A is better")
     lab.output.get_by_text("Sentence 1 of 2").click()  # a page that nobody touched may not play
-    a.evaluate("a => a.play()")
+    a.evaluate("a => { a.playbackRate = 0; return a.play() }")  # unheard, however late B starts
     b.evaluate("b => b.play()")
     assert a.evaluate("a => a.paused")
     expect(b).to_have_js_property("ended", True)
     expect(choice).to_be_disabled()
-    a.evaluate("a => a.play()")
+    a.evaluate("a => { a.playbackRate = 1; return a.play() }")
     choice.click()
     lab.output.get_by_role("button", name="Next").click()
     expect(lab.output).to_contain_text("Sentence 2 of 2")
@@ -687,8 +715,8 @@ def test_a_listening_test_plays_one_side_at_a_time_and_waits_for_both(lab, tmp_p
 def test_the_audits_page_plays_in_jupyterlab(lab, corpus):
     page = tk.audit(corpus[:1].with_columns(text="Gate 9.")).to_html()
     lab.notebook.with_name("audit.html").write_text(page, encoding="utf-8")
-    lab.page.evaluate(
-        "jupyterapp.commands.execute('docmanager:open', {path: 'audit.html'}).then(() => {})"
+    tab = lab.page.evaluate_handle(
+        "jupyterapp.commands.execute('docmanager:open', {path: 'audit.html'})"
     )
     viewer = lab.page.frame_locator(".jp-HTMLViewer iframe")
     player = viewer.locator("audio").first
@@ -696,8 +724,8 @@ def test_the_audits_page_plays_in_jupyterlab(lab, corpus):
     player.press("Space")
     expect(player).to_have_js_property("ended", True)
     assert viewer.locator("a").count() == 0
-    lab.page.evaluate(f"{NOTEBOOK}.close()")
-    lab.page.wait_for_function(f"{NOTEBOOK}?.sessionContext")
+    tab.evaluate("tab => tab.close()")
+    lab.page.wait_for_function(READY)
 
 
 REOPENED = """
@@ -725,8 +753,9 @@ def test_a_reload_saves_what_was_typed_and_says_to_run_the_cell(lab):
     lab.box.first.fill("Typed.")
 
     lab.page.reload()
+    lab.page.wait_for_function(READY)
     expect(lab.output.locator(".jp-RenderedImage img")).to_have_count(2)
     expect(advice).to_have_count(3)
     expect(lab.output).not_to_contain_text(re.compile("widget|Counting"))
     assert b"widget-view" not in lab.notebook.read_bytes()
-    assert tk.Review(lab.folder / "review.json").decisions == {"a": {"text": "Typed."}}
+    wait(lambda: tk.Review(lab.folder / "review.json").decisions, {"a": {"text": "Typed."}})

@@ -12,7 +12,7 @@ import soundfile
 import ttskit as tk
 from tests.display import test_browser
 from tests.display.conftest import HOSTILE, tone
-from tests.display.test_browser import NOTEBOOK, expect, open_lab
+from tests.display.test_browser import NOTEBOOK, READY, expect, open_lab
 from ttskit.audio import resample
 
 pytestmark = test_browser.pytestmark
@@ -45,8 +45,8 @@ class Reader:
         expect(self.part("status")).to_contain_text("Press Space")
         self.root.focus()
 
-    def say(self, wave, key="Space", lead=0.6):
-        """Record a wave, after the click of the key."""
+    def say(self, wave, key="Space", lead=1):
+        """Record a wave, after the click of the key and `lead` seconds for the page to listen."""
         click = np.random.default_rng(0).normal(0, 0.1, RATE // 20)
         sound = np.concatenate([click, np.zeros(round(lead * RATE)), wave, np.zeros(RATE // 3)])
         soundfile.write(self.lab.notebook.with_name("microphone.wav"), sound, RATE, "PCM_16")
@@ -75,13 +75,17 @@ def reader(tmp_path_factory):
         yield Reader(lab)
 
 
-@pytest.fixture(scope="module")
-def waves():
+def make_waves():
     """The demo's shortest clips, with a little hiss so that they do not seem upsampled."""
     demo, rng = tk.demo_corpus(), np.random.default_rng(0)
     demo = demo[demo["speaker"] == "ljspeech"]
     waves = [demo.load_audio(int(row), RATE)[0] for row in np.argsort(demo["seconds"])[:22]]
     return [0.03 * wave / wave.std() + rng.normal(0, 8e-4, len(wave)) for wave in waves]
+
+
+@pytest.fixture(scope="module")
+def waves():
+    return make_waves()
 
 
 def compare(take, source):
@@ -155,7 +159,7 @@ def test_twenty_sentences_by_keyboard_with_a_redo_a_reload_and_a_restart(reader,
 
     page.evaluate(f"{NOTEBOOK}.context.save()")
     page.reload()
-    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.isReady")
+    page.wait_for_function(READY)
     reader.enter(tmp_path)
     read(9, 10, 11, 12)
 
@@ -182,8 +186,16 @@ def test_twenty_sentences_by_keyboard_with_a_redo_a_reload_and_a_restart(reader,
     assert page.locator(".jp-CodeCell").count() == 1 and page.evaluate("window.hacked") is None
 
 
-def test_other_browsers_record_through_web_audio(reader, waves, tmp_path):
+@pytest.fixture
+def other_browser(reader):
+    """Hide Chromium's own capture from one test. The others need it to get exact samples."""
+    own = reader.page.evaluate_handle("() => MediaStreamTrackProcessor")
     reader.page.evaluate("window.MediaStreamTrackProcessor = undefined")
+    yield
+    own.evaluate("own => { window.MediaStreamTrackProcessor = own }")
+
+
+def test_other_browsers_record_through_web_audio(reader, other_browser, waves, tmp_path):
     reader.enter(tmp_path)
     reader.say(waves[0], lead=1.5)  # the file plays while Web Audio starts
     expect(reader.part("status")).to_contain_text("Saved")
