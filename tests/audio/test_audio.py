@@ -155,13 +155,17 @@ def test_a_large_tag_after_an_mp3_is_no_second_file(save, indexed):
 @pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG"])
 def test_other_joined_files_are_refused(save, format):
     data = [encode(noise(1, seed=seed), 16000, format) for seed in (0, 1)]
-    assert "several files joined end to end" in str(refusal(source := save(b"".join(data))))
+    source = save(b"".join(data))
+    assert "several files joined end to end" in str(refusal(source))
     for span in (None, None), (0.5, 1):  # so an old store's values for the first part are not kept
         with pytest.raises(audio.AudioError, match="several files joined"):
             decoding.differs_from_0_2(source, *span)
 
 
-def test_joined_mp3s_of_two_rates_are_refused(save):
+@pytest.mark.parametrize("has_memfd", [True, False])  # conda's Python and macOS lack it
+def test_joined_mp3s_of_two_rates_are_refused(save, monkeypatch, has_memfd):
+    if not has_memfd:
+        monkeypatch.delattr("os.memfd_create", raising=False)
     data = [encode(noise(1, rate), rate, "MP3") for rate in (16000, 44100)]
     assert "sample rate or its channels change" in str(refusal(save(b"".join(data))))
 

@@ -147,7 +147,8 @@ def _libsndfile(source: str, data: str | Window, mended: bool, stack: ExitStack)
         if mended and file.format == "MP3" and not len(block) and isinstance(data, Window):
             if file.tell() >= file.frames:
                 raise ValueError("so long an MP3 needs a header that gives its length")
-            if data.size - (os.lseek(opened, 0, 1) if type(opened) is int else data.at) > 2048:
+            at = os.lseek(opened, 0, os.SEEK_CUR) if type(opened) is int else opened.tell()
+            if data.size - at > 2048:
                 raise ValueError("its sample rate or its channels change part-way")
         return block
 
