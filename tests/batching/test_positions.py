@@ -133,7 +133,8 @@ def test_the_live_loader_agrees_with_its_state_after_one_batch():
     live, restored = twenty_batches(), twenty_batches()
     next(iter(live))
     restored.load_state_dict(live.state_dict())
-    assert (rest := ids(live)) == ids(restored) and len(rest) == 19
+    rest = ids(live)
+    assert rest == ids(restored) and len(rest) == 19
 
 
 def test_zip_with_a_shorter_loader_walks_through_the_longer():
