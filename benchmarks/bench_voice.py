@@ -1,7 +1,7 @@
 """How good the voices are that notebooks/06_voice.ipynb trains: in English, and on real Twi.
 
 It runs the notebook's own cells, those tagged `voice`, so there is no second copy of the model.
-Four trainings and 200 transcriptions take about ten minutes. DNSMOS needs the `speechmos` extra.
+Four trainings and 200 transcriptions take about 15 minutes. DNSMOS needs the `speechmos` extra.
 """
 
 import contextlib
