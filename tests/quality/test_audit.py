@@ -164,6 +164,8 @@ def test_a_smooth_peak_is_not_clipping(tmp_path, hertz, subtype):
     ],
 )
 def test_text(folder, text, tokenizer, kinds):
+    for module in ("espeakng_loader", "phonemizer") * (tokenizer == "phonemes"):
+        pytest.importorskip(module)
     corpus = tk.read_corpus(folder)
     report = tk.audit(corpus.with_columns(text=[*corpus["text"][:4], text]), text=tokenizer)
     assert found(report) == {("e", kind) for kind in kinds}
