@@ -20,7 +20,12 @@ def run_examples(page, folder, monkeypatch):
     text, names = read(page), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         above = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
-        exec(compile(above + block[1], str(page), "exec"), names)
+        try:
+            exec(compile(above + block[1], str(page), "exec"), names)
+        except ModuleNotFoundError as error:
+            if "pip install" not in str(error):  # which only an optional library's error says
+                raise
+            pytest.skip(str(error))
 
 
 @pytest.mark.slow

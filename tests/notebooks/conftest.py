@@ -97,7 +97,8 @@ def undrawn(notebook):
         return opened[-1]
 
     yield open_notebook
-    opened[-1].run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
+    for each in opened[-1:]:  # none, if the test was skipped
+        each.run("get_ipython().display_formatter.formatters['image/png'].enabled = True")
 
 
 def run_forwards_then_backwards(opened):

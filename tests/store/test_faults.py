@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from filelock import FileLock
 from torch.utils.data import DataLoader
 
 import ttskit as tk
@@ -25,6 +24,7 @@ from benchmarks.harness import anonymous_mb
 from tests.support import processes
 from tests.test_docs import BLOCK, ROOT, read
 from tests.toys import assert_all_same, make_items, tone_corpus
+from ttskit.files import file_lock
 
 pytestmark = pytest.mark.slow
 STRESS = bool(os.environ.get("TTSKIT_STRESS"))
@@ -233,7 +233,7 @@ def test_a_second_user_never_writes_without_the_lock(writer):
         folder.chmod(0o777)
         old, user = write(writer, folder, audio, 0), os.geteuid()
         (theirs := folder / f"{'0' * 32}.arrow").touch()  # the first user is writing again
-        with FileLock(folder / ".lock"):
+        with file_lock(folder / ".lock"):
             assert (folder / ".lock").stat().st_mode & 0o777 == 0o666  # so others can wait
             (folder / ".lock").chmod(0o444)  # as an earlier release or a strict umask leaves it
             os.seteuid(user or 65_534)
