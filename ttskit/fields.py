@@ -193,7 +193,7 @@ def name_item(item: Mapping[str, Any], index: int) -> str:
 
 def check_fields(item: object, index: int, first: Mapping[str, Any]) -> None:
     """Refuse an item that is not a dict with the fields of the `first`."""
-    if not isinstance(item, Mapping):
+    if not isinstance(item, (dict, Mapping)):  # the first test is far quicker
         raise DataError(
             f"Item {index} is a {type(item).__name__}. Make each item a dict, "
             "such as {'tokens': ..., 'mel': ...}."

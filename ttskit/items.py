@@ -4,7 +4,7 @@ That is its padding and axes, and the tables behind its ids. Values carry this t
 user's code may put them in a new dict or a list.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -60,13 +60,15 @@ def stored_array(
     return owner.view(np.ndarray)
 
 
-def _origins(item: Mapping[str, Any]) -> Iterator[tuple[str, _StoredArray | StoredId]]:
-    """Yield the names of an item's values that are still a dataset's own, with what they know."""
+def _origins(item: Mapping[str, Any]) -> list[tuple[str, _StoredArray | StoredId]]:
+    """Return the names of an item's values that are still a dataset's own, with what they know."""
+    found, array = [], np.ndarray  # a generator, or NumPy's slow lookup, would show in an epoch
     for name, value in item.items():
-        while type(value) is np.ndarray:
+        while type(value) is array:
             value = value.base
         if type(value) is _StoredArray or type(value) is StoredId:
-            yield name, value
+            found.append((name, value))
+    return found
 
 
 def item_schema(item: Mapping[str, Any]) -> Schema:

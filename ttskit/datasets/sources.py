@@ -66,10 +66,13 @@ class DatasetSource(Source):
         """Read every item, for its length in `wanted`, and in the tokens to spare a second scan."""
         names = self.schema.keys() & {wanted, "tokens"}
         found = {name: np.zeros(len(self._data), np.int64) for name in names}
+        checked = None  # one item of each store is enough here, as each batch is checked in full
         with progress("Measuring", len(self._data)) as bar:
             for index in range(len(self._data)):
                 check_fields(item := self._data[index], index, self.schema)
-                check_tables(item, self._tables)
+                if (schema := getattr(item, "schema", None)) is None or schema is not checked:
+                    check_tables(item, self._tables)
+                    checked = schema
                 for name, lengths in found.items():
                     lengths[index] = length_hint(item[name])
                 bar.update()

@@ -24,7 +24,7 @@ from ttskit.parallel import count_cores, map_ahead, thread_pool
 
 
 def _parse_block(first: int, block: str) -> pa.Table:
-    if not block.lstrip().startswith("{"):  # pyarrow 15 crashes on a leading null
+    if not block.lstrip().startswith("{"):  # older pyarrow crashes on a leading null
         raise pa.ArrowInvalid("not a JSON object")
     data = block.encode()
     options = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
@@ -33,7 +33,8 @@ def _parse_block(first: int, block: str) -> pa.Table:
     kinds = {field.name.lower(): str(field.type) for field in table.schema}
     if "timestamp[" in str(kinds.values()) or "double" in (kinds.get("id"), kinds.get("speaker")):
         raise pa.ArrowInvalid("strings were taken for dates, or long numbers were rounded")
-    lines: Any = np.arange(first, first + block.count("\n") + 1)
+    breaks = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))  # without the GIL
+    lines: Any = np.arange(first, first + breaks + 1)
     if len(lines) != len(table):
         lines = [number for number, line in enumerate(block.split("\n"), first) if line.strip()]
     return with_columns(table, _line=pa.array(lines, pa.int64()))
