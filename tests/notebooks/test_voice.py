@@ -44,7 +44,8 @@ def rough(undrawn):
         return opened[-1]
 
     yield open_notebook
-    opened[-1].run("ttskit.griffin_lim = ttskit.features.inversion.griffin_lim")
+    for each in opened[-1:]:  # none, if the test was skipped
+        each.run("ttskit.griffin_lim = ttskit.features.inversion.griffin_lim")
 
 
 @pytest.fixture
