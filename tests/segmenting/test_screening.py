@@ -66,3 +66,21 @@ def test_a_label_or_bracket_that_the_sound_contradicts_is_not_trusted(reading, c
     corpus = cut(reading.path, dressed, speakers=1)
     assert score(corpus, reading)[0] == [] and len(corpus)
     assert any("it is not clear whether" in lost.message for lost in corpus.skipped)
+
+
+@pytest.mark.filterwarnings("ignore:No clip was kept")
+def test_one_short_sentence_never_stops_the_call(data, tmp_path):
+    """Of these, "Mr. Allan" fits its spelling worse than chance."""
+    clips = tk.read_corpus(data / "common_voice/en")
+    for i, row in enumerate(clips):
+        wave, rate = clips.load_audio(i)
+        soundfile.write(tmp_path / f"{i}.wav", wave, rate)
+        subtitled.write_srt(tmp_path / f"{i}.srt", [(0, len(wave) / rate, row["text"])])
+    kept = [tk.segment(tmp_path / f"{i}.wav", speakers=1)["text"] for i in range(len(clips))]
+    assert sum(list(texts) == [text] for texts, text in zip(kept, clips["text"])) >= 7
+
+
+def test_names_of_takes_are_no_transcript(reading, cues):
+    names = [(cues[0][0], cues[2][1], "take 1"), (cues[3][0], cues[-1][1], "take 2")]
+    with pytest.raises(tk.DataError, match="names of takes"):
+        cut(reading.path, names, speakers=1)

@@ -59,7 +59,7 @@ def place(
             _judge(each, each.pieces, recognize)
             _check_share(each, script)
             if not recognize:
-                _check_cues(each, script, readings.get(each.id) if speech else None)
+                _check_cues(each, script, readings.get(each.id) if speech else None, longest)
         elif script:
             if placement.fits:
                 if script.timed:
@@ -86,18 +86,18 @@ def _can_align(script: Script) -> bool:
     return bool(script.words) and all(line.text for line in script.lines)
 
 
-def _check_cues(each: Recording, script: Script, reading: Reading | None) -> None:
+def _check_cues(each: Recording, script: Script, reading: Reading | None, longest: float) -> None:
     """Check cues that are too few for the aligner: by the pauses, and by a reading's sound."""
     if is_out_of_step(each.sounds, script):
         raise DataError(
             f"The times in {each.name} do not fit {each.source}, which has too little "
             f"speech to move them. Check the pair, correct the times, or {_USE_ASR}."
         )
-    if (pieces := screen(reading, each.pieces) if reading else each.pieces) is None:
+    if (pieces := screen(reading, each.pieces, longest) if reading else each.pieces) is None:
         raise DataError(
             f"The words in {each.name} do not sound like {each.source} at their times. They may be "
-            "a translation, out of step, or for another recording. If they are right, cut more "
-            f"recordings in the same call, or {_USE_ASR}."
+            "a translation, names of takes, out of step, or for another recording. If they are "
+            f"right, cut it together with a minute of the same voice, or {_USE_ASR}."
         )
     each.pieces = pieces
 
