@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ttskit.features.durations import hmm
-from ttskit.features.durations.viterbi import SILENCE, best_paths
+from ttskit.features.durations.viterbi import SILENCE
 from ttskit.segmenting.guessing import rough_model
-from ttskit.segmenting.searching import GAP, STATES, Chain, Search, locate
+from ttskit.segmenting.searching import STATES, Chain, Search, force_states, locate
 
 ROUNDS = 8
 _FIXED = 2  # of them keep the first guess, since the model is still too poor to improve on it
@@ -122,11 +122,9 @@ class Learner:
         found = {}
         for batch in (order[n : n + _BATCH] for n in range(0, len(order), _BATCH)):
             scores = [self.score(take, texts[n][0]) for n in batch]
-            costs = [np.append(GAP * (chains[n][:-1] == SILENCE), 0) for n in batch]
-            paths = best_paths(scores, [chains[n] for n in batch], costs)
+            paths = force_states(scores, [chains[n] for n in batch])
             for n, table, path in zip(batch, scores, paths):
-                states = chains[n][path]
-                found[n] = Path(states, -table[np.arange(len(path)), states], table[:, SILENCE] < 0)
+                found[n] = Path(path, -table[np.arange(len(path)), path], table[:, SILENCE] < 0)
         return found
 
     def relearn(self, take: Take) -> None:

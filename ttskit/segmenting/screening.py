@@ -5,12 +5,11 @@ from functools import partial
 import numpy as np
 
 from ttskit.audio.pauses import Sounds
-from ttskit.features.durations.viterbi import SILENCE, best_paths
 from ttskit.segmenting.aligning import Reading, _list_units, _read
 from ttskit.segmenting.cutting import MAX_PAUSE, Piece, join
 from ttskit.segmenting.guessing import rough_model
 from ttskit.segmenting.learning import _REACH, Take, _against
-from ttskit.segmenting.searching import GAP, Chain, Search
+from ttskit.segmenting.searching import Chain, Search, force_states
 
 _WORST, _UNSCRIPTED = 4, 2  # what a frame costs at most, and in speech that no cue has
 _ENOUGH = 10  # seconds of speech, with which a whole text may be refused
@@ -91,9 +90,11 @@ def _shuffle(take: Take, table: np.ndarray, piece: Piece) -> tuple[float, float,
     """Return what a piece's words gain over other orders, the variance of that, and its seconds."""
     chain, rng = take.chain, np.random.default_rng(piece.first)
     words = np.array([word for word in piece.words if not chain.script.optional[word]], int)
+    if len(words) < 2:
+        return 0, 0, 0
     orders = [words, *(rng.permutation(words) for _ in range(_SHUFFLES))]
     own, *others = _score_texts(chain, table, orders)
-    if len(words) < 2 or own == -np.inf:
+    if own == -np.inf:
         return 0, 0, 0
     seconds = take.seconds[piece.first : piece.stop].sum()
     return float(own - np.mean(others)), float(np.var(others, ddof=1)), seconds
@@ -111,7 +112,6 @@ def _score_texts(chain: Chain, table: np.ndarray, texts: list[np.ndarray]) -> li
     """Return how well each run of words fits `(T, states)` scores: -inf if there is no time."""
     chains = {n: chain.of(words) for n, words in enumerate(texts)}
     chains = {n: each for n, each in chains.items() if 0 < np.count_nonzero(each) < len(table)}
-    costs = [np.append(GAP * (states[:-1] == SILENCE), 0) for states in chains.values()]
-    paths = best_paths([table] * len(chains), list(chains.values()), costs) if chains else []
-    found = {n: table[range(len(table)), chains[n][path]].sum() for n, path in zip(chains, paths)}
+    paths = force_states([table] * len(chains), list(chains.values()))
+    found = {n: table[range(len(table)), path].sum() for n, path in zip(chains, paths)}
     return [found.get(n, -np.inf) for n in range(len(texts))]

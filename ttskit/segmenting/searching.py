@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ttskit.features.durations.units import units_of
-from ttskit.features.durations.viterbi import SILENCE
+from ttskit.features.durations.viterbi import SILENCE, best_paths
 from ttskit.segmenting.cutting import break_after, weigh_pause
 from ttskit.segmenting.scripts import Script
 
 STATES = 2  # of a letter. Three would need more time than the silent letters of French leave
-GAP = 10.0  # the cost of silence between two words of one sound, which may be a stop's closure
+_GAP = 10.0  # the cost of silence between two words of one sound, which may be a stop's closure
 SCALE = 0.15  # of the frames' log-likelihoods, since neighbouring frames say much the same
 # These three are for a place with no punctuation, after a phrase, and after a sentence.
 _PAUSED = np.array([0.07, 0.55, 0.93])  # how often a reader pauses there
@@ -64,6 +64,13 @@ class Chain:
         ]
         states = 1 + STATES * units[:, None] + np.arange(STATES)
         return np.insert(states.ravel(), STATES * gates, SILENCE)
+
+
+def force_states(scores: Sequence[np.ndarray], chains: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return each frame's state, for pairs of `(T, states)` scores and a result of `Chain.of`."""
+    costs = [np.append(_GAP * (chain[:-1] == SILENCE), 0) for chain in chains]
+    paths = best_paths(scores, chains, costs) if chains else []
+    return [chain[path] for chain, path in zip(chains, paths)]
 
 
 class _Step(NamedTuple):
@@ -165,7 +172,7 @@ def _sweep(
     """
     unit, top, gates = SCALE / 4, before.max(), np.flatnonzero(states == SILENCE)
     firsts, lasts = gates[np.flatnonzero(np.diff(optional, prepend=0, append=0))].reshape(-1, 2).T
-    enter = np.where(states == SILENCE, -4 * GAP, 0)
+    enter = np.where(states == SILENCE, -4 * _GAP, 0)
     skip = np.where(np.roll(states, 1) == SILENCE, 0, _NEVER)
     padded = np.full(len(states) + 2, _NEVER)
     best, one_back, two_back = padded[2:], padded[1:-1], padded[:-2]
